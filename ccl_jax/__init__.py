@@ -1,0 +1,1 @@
+"""CCL: finding the moments of a paragraph when few paragraphs are labelled."""

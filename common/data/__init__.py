@@ -1,0 +1,1 @@
+"""From files to arrays. Every check on the data happens here; later code trusts its input."""

@@ -1,0 +1,58 @@
+"""What the data layer hands to the methods."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float, Int
+
+PADDING = 0
+UNKNOWN = 1
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Example:
+    """One checked sentence. Times are seconds, clipped to the video.
+
+    A training row holds only usable windows. A val or test row keeps a reversed or empty one, which
+    no prediction can hit.
+    """
+
+    qid: int | str
+    vid: str
+    query: str
+    duration: float
+    windows: tuple[tuple[float, float], ...] = ()
+    point: float | None = None
+    paragraph_id: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Examples in paragraph order, with each one's row of `Dataset.clips` and its words."""
+
+    examples: tuple[Example, ...]
+    video: Int[np.ndarray, "examples"]
+    tokens: Int[np.ndarray, "examples words"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Lexicon:
+    """What a token means.
+
+    Learned embeddings have `words` and no `vectors`, and GloVe has both. With precomputed text
+    features there are no `words`, and each token of each query has a row of `vectors` to itself.
+    Rows `PADDING` and `UNKNOWN` come first in both.
+    """
+
+    words: tuple[str, ...]
+    vectors: Float[np.ndarray, "tokens dim"] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """`splits` has train and val, and test where there is one. All have one width of tokens."""
+
+    splits: dict[str, Split]
+    clips: Float[np.ndarray, "videos clips dim"]
+    lexicon: Lexicon
+    fingerprint: str
