@@ -1,0 +1,198 @@
+"""Checks the rows of annotation files, and makes examples of them."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from common.data import paragraphs
+from common.data.faults import Faults, brief
+from common.data.formats import Row, read_rows
+from common.data.limits import MAX_SECONDS, MAX_WINDOWS
+from common.data.types import Example
+from common.data.values import is_blank, parse_name, parse_qid, parse_seconds, video_stem
+from common.data.words import checked_query
+from common.errors import InputError
+from common.messages import log
+
+FIELDS = {
+    "qid",
+    "vid",
+    "query",
+    "duration",
+    "relevant_windows",
+    "start",
+    "end",
+    "point",
+    "paragraph_id",
+}
+
+# A time is far beyond its video past this many durations plus these seconds. The published sets
+# overshoot by up to 14%, but for a few slips (3 in 3,375 in Charades-CD's test set).
+FAR_DURATIONS, FAR_SECONDS = 1.5, 2.0
+PUBLISHED_SLIPS = 0.005
+
+
+def read_splits(files: Mapping[str, Path], name: str = "custom") -> dict[str, list[Example]]:
+    """The examples of each split's file. The faults of all the files are raised together.
+
+    `name` says which benchmark's preparation to apply where a file's format does not.
+    """
+    splits: dict[str, list[Example]] = {}
+    notes: list[str] = []
+    with Faults() as faults:
+        for split, path in files.items():
+            with faults.at():
+                splits[split], flaws = _read(path, split == "train", name, faults)
+                notes += [f"{path}: {'; '.join(flaws)}"] if flaws else []
+    for note in notes:
+        log.warning(note)
+    return splits
+
+
+def has_label(example: Example) -> bool:
+    return bool(example.windows) or example.point is not None
+
+
+def _read(path: Path, training: bool, name: str, faults: Faults) -> tuple[list[Example], list[str]]:
+    """A file's examples, and a description of each kind of flaw in it."""
+    before = len(faults.found)
+    rows = list(read_rows(path, faults))
+    if not rows:
+        if len(faults.found) == before:
+            raise InputError(f"{path}: has no rows")
+        return [], []
+    origin = rows[0].origin
+    raw = _unclipped_examples(rows, origin != "custom", faults)
+    examples = [_clipped(example) for example in raw]
+    flaws = _flaws(raw, examples, training)
+    unread = sorted({field for row in rows for field in row.fields} - FIELDS)
+    if unread and origin == "custom":
+        flaws.append(f"fields that are not read: {brief(unread)}")
+    examples = paragraphs.prepare(examples, name if origin == "custom" else origin)
+    if training:
+        examples = [
+            dataclasses.replace(e, windows=tuple(w for w in e.windows if w[0] < w[1]))
+            for e in examples
+        ]
+    return examples, flaws
+
+
+def _unclipped_examples(rows: list[Row], published: bool, faults: Faults) -> list[Example]:
+    """Checks each row, and the rows against one another."""
+    numbered = any(not is_blank(row.fields.get("qid")) for row in rows)
+    sentences: collections.Counter[str] = collections.Counter()
+    places: dict[int | str, str] = {}
+    durations: dict[str, float] = {}
+    slips = int(PUBLISHED_SLIPS * len(rows)) if published else 0
+    examples = []
+    for row in rows:
+        with faults.at(row.where):
+            vid = parse_name(row.fields.get("vid"), "vid")
+            stem = video_stem(vid)
+            qid = parse_qid(row.fields.get("qid")) if numbered else f"{stem}_{sentences[stem]}"
+            sentences[stem] += 1
+            if qid in places:
+                raise InputError(f"qid {brief(qid)} is repeated; it is first at {places[qid]}")
+            places[qid] = row.where.rpartition(", ")[2]
+            example = _example(qid, vid, row.fields)
+            first = durations.setdefault(vid, example.duration)
+            if not math.isclose(first, example.duration, rel_tol=0.02, abs_tol=1.0):
+                raise InputError(
+                    f"video {brief(vid)} lasts {example.duration:g} s here and {first:g} s above"
+                )
+            if _is_far_beyond(example) and (slips := slips - 1) < 0:
+                raise InputError(
+                    f"time {_latest(example):g} is far beyond the duration of video {brief(vid)}, "
+                    f"{example.duration:g} s; is it in another unit, such as frames or "
+                    "milliseconds, and not seconds?"
+                )
+            examples.append(example)
+    return examples
+
+
+def _example(qid: int | str, vid: str, fields: dict[str, Any]) -> Example:
+    query = checked_query(fields.get("query"))
+    duration = _time(fields.get("duration"), "duration")
+    if not 0 < duration <= MAX_SECONDS:
+        raise InputError(f"duration is {duration:g}; it must be above 0 and up to {MAX_SECONDS:,}")
+    point, paragraph = fields.get("point"), fields.get("paragraph_id")
+    return Example(
+        qid,
+        vid,
+        query,
+        duration,
+        _windows(fields),
+        None if is_blank(point) else _time(point, "point"),
+        None if is_blank(paragraph) else parse_name(paragraph, "paragraph_id"),
+    )
+
+
+def _windows(fields: dict[str, Any]) -> tuple[tuple[float, float], ...]:
+    windows: Any = [] if is_blank(fields.get("relevant_windows")) else fields["relevant_windows"]
+    if not (is_blank(fields.get("start")) and is_blank(fields.get("end"))):
+        if windows:
+            raise InputError("give relevant_windows, or start and end, but not both")
+        windows = [[fields.get("start"), fields.get("end")]]
+    if isinstance(windows, list) and windows and not any(isinstance(w, list) for w in windows):
+        windows = [windows]
+    if not isinstance(windows, list) or any(
+        not isinstance(window, list) or len(window) != 2 for window in windows
+    ):
+        raise InputError(f"the windows are {brief(windows)}, not [[start, end], ...]")
+    if len(windows) > MAX_WINDOWS:
+        raise InputError(f"has {len(windows):,} windows; the limit is {MAX_WINDOWS:,}")
+    return tuple((_time(start, "start"), _time(end, "end")) for start, end in windows)
+
+
+def _time(value: object, name: str) -> float:
+    if is_blank(value):
+        raise InputError(f"{name} is missing")
+    if (seconds := parse_seconds(value, name)) <= -1:
+        raise InputError(f"{name} is negative, {seconds:g}; where there is no label, leave it out")
+    return seconds
+
+
+def _latest(example: Example) -> float:
+    return max([example.point or 0.0, *(time for window in example.windows for time in window)])
+
+
+def _is_far_beyond(example: Example) -> bool:
+    return _latest(example) > FAR_DURATIONS * example.duration + FAR_SECONDS
+
+
+def _clipped(example: Example) -> Example:
+    def clip(seconds: float) -> float:
+        return min(max(seconds, 0.0), example.duration)
+
+    return dataclasses.replace(
+        example,
+        windows=tuple((clip(start), clip(end)) for start, end in example.windows),
+        point=None if example.point is None else clip(example.point),
+    )
+
+
+def _flaws(raw: list[Example], clipped: list[Example], training: bool) -> list[str]:
+    spans = [(start, end, e.duration) for e in raw for start, end in e.windows]
+    fate = "dropped" if training else "kept, and no prediction can hit them"
+    counts = {
+        "spans that end after the video, clipped": sum(end > limit for _, end, limit in spans),
+        "spans that start before the video, clipped": sum(start < 0 for start, _, _ in spans),
+        "rows with a time far beyond the video, clipped": sum(map(_is_far_beyond, raw)),
+        f"reversed or empty spans, {fate}": sum(s >= end for e in clipped for s, end in e.windows),
+        "points outside the video, moved to its edge": sum(
+            a.point != b.point for a, b in zip(raw, clipped, strict=True)
+        ),
+        "points outside their row's spans, kept": sum(
+            not any(min(window) <= e.point <= max(window) for window in e.windows)
+            for e in clipped
+            if e.windows and e.point is not None
+        ),
+        "rows with no label": sum(not has_label(example) for example in raw),
+    }
+    flaws = [f"{flaw}: {count:,}" for flaw, count in counts.items() if count]
+    if 0 < max(map(_latest, raw), default=0) <= 1 and min(e.duration for e in raw) > 10:
+        flaws.append("every time is 1 or less, but times are seconds, not fractions of the video")
+    return flaws

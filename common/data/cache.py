@@ -1,0 +1,96 @@
+"""A folder of derived arrays, rebuilt when their sources change and shared safely between runs."""
+
+import contextlib
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+import numpy as np
+import platformdirs
+
+from common.errors import InputError
+
+VERSION = 1  # Raise it when the same sources would give other bytes.
+
+T = TypeVar("T")
+
+
+def cache_folder(setting: str) -> Path:
+    return Path(setting).expanduser() if setting else platformdirs.user_cache_path("cotel_ccl_jax")
+
+
+def digest(*values: object) -> str:
+    """A hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
+
+
+def cached(
+    folder: Path,
+    kind: str,
+    recipe: object,
+    sources: Iterable[Path],
+    build: Callable[[Path], None],
+    read: Callable[[Path], T],
+) -> T:
+    """`read` of the entry that `build` fills, once for each recipe and state of the sources.
+
+    One run builds while the others wait on its lock. The stamp is written last, so an entry left
+    by a killed run is built again. Files are replaced and never rewritten, so a run that has mapped
+    the old ones keeps them.
+    """
+    paths = [path.absolute() for path in sources]
+    entry = folder / f"{kind}-{digest(VERSION, recipe, [str(path) for path in paths])[:24]}"
+    stamp = digest([_state(path) for path in paths])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(entry.with_suffix(".lock")):
+            with contextlib.suppress(OSError, ValueError, EOFError):
+                if (entry / "stamp").read_text() == stamp:
+                    return read(entry)
+            shutil.rmtree(entry, ignore_errors=True)
+            entry.mkdir()
+            try:
+                build(entry)
+            except BaseException:
+                shutil.rmtree(entry, ignore_errors=True)
+                raise
+            (entry / "stamp").write_text(stamp)
+            return read(entry)
+    except OSError as error:
+        raise InputError(
+            f"cannot write the cache in {folder}: {error.strerror or error}. "
+            "Set data.cache_dir to a folder that has room and can be written"
+        ) from None
+
+
+def _state(path: Path) -> tuple[int, int, int]:
+    """The change time catches a rewrite that keeps the size and the modification time."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def write_rows(entry: Path, blocks: Iterable[np.ndarray]) -> None:
+    """Writes blocks of one type and row shape end to end, holding one in memory at a time."""
+    content, count = hashlib.sha256(), 0
+    with (entry / "rows").open("wb") as file:
+        for block in blocks:
+            data = block.tobytes()
+            file.write(data)
+            content.update(data)
+            count += len(block)
+    about = {"shape": [count, *block.shape[1:]], "dtype": block.dtype.name}
+    (entry / "rows.json").write_text(json.dumps({**about, "digest": content.hexdigest()}))
+
+
+def map_rows(entry: Path) -> tuple[np.ndarray, str]:
+    """What `write_rows` wrote, memory-mapped, and a hash of the bytes."""
+    about = json.loads((entry / "rows.json").read_text())
+    rows = np.memmap(entry / "rows", about["dtype"], "r", shape=tuple(about["shape"]))
+    return rows, about["digest"]

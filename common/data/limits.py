@@ -1,0 +1,9 @@
+"""The largest inputs that are read. Each is far above any published set."""
+
+MAX_LINE_CHARACTERS = 1_000_000
+MAX_JSON_BYTES = 256 * 2**20  # A JSON file keyed by video is usually a single line.
+MAX_QUERY_WORDS = 1_000
+MAX_SENTENCES = 1_000
+MAX_WINDOWS = 1_000
+MAX_CLIPS = 65_536
+MAX_SECONDS = 10_000_000

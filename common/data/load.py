@@ -1,0 +1,133 @@
+"""From `config.data` to a checked `Dataset`."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+from ml_collections import ConfigDict
+
+from common.data import annotations, arrays, cache, features, layouts, published, synthetic, text
+from common.data.faults import Faults
+from common.data.holdout import hold_out
+from common.data.limits import MAX_CLIPS, MAX_QUERY_WORDS
+from common.data.stores import Store, open_store
+from common.data.types import UNKNOWN, Dataset, Example, Lexicon, Split
+from common.errors import InputError
+from common.messages import log
+
+NAMES = (*published.FILES, "demo")
+
+
+def load_dataset(
+    data: ConfigDict, lexicon: Lexicon | None = None, feature_dim: int | None = None
+) -> Dataset:
+    """Reads and checks a whole set. `lexicon` and `feature_dim` are a checkpoint's, if any."""
+    _check_settings(data)
+    cache_folder = cache.cache_folder(data.cache_dir)
+    text_only = data.name == "demo" or bool(data.tfds_dir)
+    files = layouts.find_files(
+        "custom" if data.name == "demo" else data.name,
+        data.root,
+        "" if text_only else data.features,
+        data.text_features,
+        "" if lexicon or data.text_features else data.word_vectors,
+        text_only,
+    )
+    if data.name == "demo":
+        splits, videos = synthetic.generate()
+        vids, origin = sorted(videos), "the demo"
+        clips, clips_digest = features.stack_in_memory([videos[v] for v in vids], data.num_clips)
+    else:
+        splits, stores = _read(data, files, cache_folder)
+        vids = sorted({example.vid for split in splits.values() for example in split})
+        origin = ", ".join(dict.fromkeys(str(store.path) for store in stores))
+        clips, clips_digest = features.stack(stores, vids, data.num_clips, cache_folder)
+    arrays.check_trained_width(origin, clips.shape[2], feature_dim)
+
+    tokens, lexicon, vectors_digest = _encode(splits, files, lexicon, data.max_words, cache_folder)
+    rows = {vid: row for row, vid in enumerate(vids)}
+    edges = np.cumsum([len(split) for split in splits.values()])[:-1]
+    built = {
+        name: Split(tuple(split), np.array([rows[e.vid] for e in split], np.int32), words)
+        for (name, split), words in zip(splits.items(), np.split(tokens, edges), strict=True)
+    }
+    if lexicon.words and lexicon.vectors is None:
+        _report_unknown(built)
+    content = [clips.shape, clips_digest, lexicon.words, vectors_digest, _digest(tokens)]
+    # The tokens stand for the queries, so letter case and spacing do not count.
+    labels = {
+        name: [(e.qid, e.vid, e.duration, e.windows, e.point, e.paragraph_id) for e in split]
+        for name, split in splits.items()
+    }
+    return Dataset(built, clips, lexicon, cache.digest(content, labels)[:16])
+
+
+def _check_settings(data: ConfigDict) -> None:
+    with Faults() as faults:
+        if data.name not in NAMES:
+            faults.add(f"data.name is {data.name!r}; it must be one of {', '.join(NAMES)}")
+        for field, most in (("num_clips", MAX_CLIPS), ("max_words", MAX_QUERY_WORDS)):
+            if not 1 <= (value := getattr(data, field)) <= most:
+                faults.add(f"data.{field} is {value}; it must be from 1 to {most:,}")
+        if not 0 < data.val_share < 1:
+            faults.add(f"data.val_share is {data.val_share}; it must be between 0 and 1")
+        if not (data.root or data.tfds_dir or data.name == "demo"):
+            faults.add("data.root is not set; pass --config.data.root=FOLDER (see docs/data.md)")
+
+
+def _read(
+    data: ConfigDict, files: layouts.Files, cache_folder: Path
+) -> tuple[dict[str, list[Example]], list[Store]]:
+    """Train, val and any test split, and the stores of their features."""
+    if data.tfds_dir:
+        from common.data import tfds  # An optional dependency, and slow to import.
+
+        splits, stores = tfds.read_prepared(Path(data.tfds_dir), data.name, cache_folder)
+    else:
+        splits = annotations.read_splits(files.annotations, data.name)
+        stores = [open_store(path) for path in files.features]
+    for name in ("train", "val"):
+        if name in splits and not any(map(annotations.has_label, splits[name])):
+            raise InputError(
+                f"{files.annotations.get(name, data.tfds_dir)}: no {name} row has a usable label; "
+                "some need relevant_windows, start and end, or point"
+            )
+    if "val" not in splits:
+        splits["train"], splits["val"] = hold_out(splits["train"], data.val_share)
+    return {name: splits[name] for name in ("train", "val", "test") if name in splits}, stores
+
+
+def _encode(
+    splits: dict[str, list[Example]],
+    files: layouts.Files,
+    lexicon: Lexicon | None,
+    max_words: int,
+    cache_folder: Path,
+) -> tuple[Int[np.ndarray, "examples words"], Lexicon, str]:
+    """The tokens of all splits end to end, their lexicon, and a hash of its vectors."""
+    examples = [example for split in splits.values() for example in split]
+    if files.text_features:
+        if lexicon and lexicon.words:
+            raise InputError("data.text_features is set, but the checkpoint was trained on words")
+        return text.cached_text_features(files.text_features, examples, max_words, cache_folder)
+    queries = [example.query for example in examples]
+    if files.word_vectors:
+        lexicon = text.glove_lexicon(files.word_vectors, queries, max_words, cache_folder)
+    lexicon = lexicon or text.learned_lexicon(queries[: len(splits["train"])], max_words)
+    digest = "" if lexicon.vectors is None else _digest(lexicon.vectors)
+    return text.encode_queries(queries, lexicon, max_words), lexicon, digest
+
+
+def _report_unknown(splits: dict[str, Split]) -> None:
+    shares = [
+        f"{np.sum(split.tokens == UNKNOWN):,} of {np.count_nonzero(split.tokens):,} in {name}"
+        for name, split in splits.items()
+        if UNKNOWN in split.tokens
+    ]
+    if shares:
+        log.info(f"Words that the training queries lack: {', '.join(shares)}.")
+
+
+def _digest(array: np.ndarray) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()

@@ -1,0 +1,67 @@
+"""Which files each set needs, and where they are published."""
+
+from pathlib import Path
+
+_VIGA = "https://github.com/r-cui/ViGA"
+_2D_TAN = "https://github.com/microsoft/VideoX/tree/master/2D-TAN"
+_CHARADES_FEATURES = (
+    "i3d/VID.npy",
+    "I3D features, linked from https://github.com/JonghwanMun/LGI4temporalgrounding",
+)
+
+FILES = {
+    "custom": [
+        ("train.jsonl or train.csv", "a row for each sentence; val and test files are optional"),
+        ("features/VID.npy", "an array of (clips, width) for each video; see docs/data.md"),
+    ],
+    "tacos": [
+        (
+            "train.json, val.json, test.json",
+            f"{_VIGA}, in data/tacos/annotations/glance",
+        ),
+        ("tall_c3d_features.hdf5", f"C3D features, linked from {_2D_TAN}"),
+    ],
+    "charades_sta": [
+        (
+            "charades_sta_train.txt, charades_sta_test.txt",
+            f"{_VIGA}, in data/charadessta/annotations/glance",
+        ),
+        (
+            "Charades_v1_train.csv, Charades_v1_test.csv",
+            f"{_VIGA}, in data/charadessta/annotations",
+        ),
+        _CHARADES_FEATURES,
+    ],
+    "charades_cd": [
+        (
+            "charades_train.json, charades_val.json, charades_test_ood.json",
+            "https://github.com/yytzsy/grounding_changing_distribution, in Charades-CD",
+        ),
+        _CHARADES_FEATURES,
+    ],
+    "activitynet": [
+        (
+            "train.json, val_1.json, val_2.json",
+            f"{_VIGA}, in data/activitynetcaptions/annotations/glance",
+        ),
+        (
+            "sub_activitynet_v1-3.c3d.hdf5",
+            "C3D features, from http://activity-net.org/challenges/2016/download.html",
+        ),
+    ],
+}
+
+
+def guide(name: str, root: Path, word_vectors: str) -> str:
+    """What to put where, for someone whose data is missing."""
+    lines = [f"These files go in {root} (or set --config.data.root to where they are):"]
+    for files, source in FILES[name]:
+        lines += [f"  {files}", f"      {source}"]
+    if word_vectors:
+        lines += [
+            f"The word vectors go at {word_vectors}:",
+            "      GloVe, unzipped from https://nlp.stanford.edu/data/glove.840B.300d.zip",
+            "      (or pass --config.data.word_vectors= to learn embeddings from scratch)",
+        ]
+    lines.append("A ViGA, 2D-TAN or Lighthouse data folder also works as it is.")
+    return "\n".join(lines)

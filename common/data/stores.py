@@ -1,0 +1,106 @@
+"""Where a set's video features lie: a folder of arrays, or one HDF5 file."""
+
+import abc
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from common.data import arrays
+from common.data.faults import brief
+from common.data.values import video_stem
+from common.errors import InputError
+
+FEATURE_NAMES = ("features", "c3d_features", "c3d_fc6_features")
+
+Reader = Callable[[str], np.ndarray]
+
+
+class Store(abc.ABC):
+    """Arrays under keys. An id is only matched against the keys, and never made into a path."""
+
+    def __init__(self, path: Path, named_keys: Iterable[tuple[str, str]]) -> None:
+        self.path = path
+        self._by_stem: dict[str, list[tuple[str, str]]] = {}
+        for name, key in named_keys:
+            self._by_stem.setdefault(video_stem(name), []).append((name, key))
+
+    def key(self, vid: str) -> str:
+        """The key of a video, whose id matches with or without its extension."""
+        matches = self._by_stem.get(video_stem(vid), [])
+        keys = [key for name, key in matches if name == vid] or [key for _, key in matches]
+        if not keys:
+            raise InputError(f"{self.path}: no features for video {brief(vid)}{self._hint(vid)}")
+        if len(keys) > 1:
+            raise InputError(f"{self.path}: video {brief(vid)} matches {' and '.join(keys)}")
+        return keys[0]
+
+    def _hint(self, vid: str) -> str:
+        return ""
+
+    def place(self, key: str) -> str:
+        return f"{self.path}, video {brief(key)}"
+
+    def files(self, keys: Iterable[str]) -> list[Path]:
+        """The files whose change would change these keys' arrays."""
+        return [self.path]
+
+    @abc.abstractmethod
+    def opened(self) -> contextlib.AbstractContextManager[Reader]:
+        """A function from a key to its unchecked array."""
+
+
+class FolderStore(Store):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, ((key.rpartition(".")[0], key) for key in array_files(path)))
+
+    def _hint(self, vid: str) -> str:
+        return f" (the file {brief(video_stem(vid) + '.npy')} is missing)"
+
+    def place(self, key: str) -> str:
+        return str(self.path / key)
+
+    def files(self, keys: Iterable[str]) -> list[Path]:
+        return [self.path / key for key in keys]
+
+    def opened(self) -> contextlib.AbstractContextManager[Reader]:
+        return contextlib.nullcontext(lambda key: arrays.load_array(self.path / key, FEATURE_NAMES))
+
+
+class Hdf5Store(Store):
+    def __init__(self, path: Path) -> None:
+        try:
+            with arrays.reading(), h5py.File(path, "r") as file:
+                super().__init__(path, ((key, key) for key in file))
+        except InputError as error:
+            raise InputError(f"{path}: not a folder, and as an HDF5 file it {error}") from None
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Reader]:
+        def read(key: str) -> np.ndarray:
+            with arrays.reading():
+                node = file[key]
+                if isinstance(node, h5py.Group):
+                    node = arrays.member(node, FEATURE_NAMES)
+                return np.asarray(node[()])
+
+        with h5py.File(self.path, "r") as file:
+            yield read
+
+
+def open_store(path: Path) -> Store:
+    return FolderStore(path) if path.is_dir() else Hdf5Store(path)
+
+
+def array_files(folder: Path) -> list[str]:
+    """The .npy and .npz files at any depth, relative to the folder."""
+    found = []
+    for parent, _, names in os.walk(folder):
+        inner = Path(parent).relative_to(folder)
+        found += [
+            (inner / n).as_posix() for n in names if n.lower().endswith(arrays.ARRAY_SUFFIXES)
+        ]
+    return sorted(found)

@@ -1,0 +1,140 @@
+"""Turns queries into tokens: rows of a learned table, of GloVe, or of precomputed features."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from common.data import arrays, cache, glove
+from common.data.faults import Faults, brief
+from common.data.stores import array_files
+from common.data.types import PADDING, UNKNOWN, Example, Lexicon
+from common.data.words import checked_query, split_words
+from common.messages import log
+
+RESERVED = ("<padding>", "<unknown>")
+TEXT_FEATURE_NAMES = ("last_hidden_state", "token", "features")
+
+
+def learned_lexicon(queries: Sequence[str], max_words: int) -> Lexicon:
+    return Lexicon((*RESERVED, *sorted(_word_counts(queries, max_words))), None)
+
+
+def glove_lexicon(
+    path: Path, queries: Sequence[str], max_words: int, cache_folder: Path
+) -> Lexicon:
+    """The queries' words that the file has. The others share a vector of zeros."""
+    counts = _word_counts(queries, max_words)
+    words, vectors = glove.read_vectors(path, counts, cache_folder)
+    in_text = sum(counts[word] for word in words) / counts.total()
+    log.info(
+        f"{path} has {len(words):,} of the {len(counts):,} distinct words "
+        f"({len(words) / len(counts):.1%}), and {in_text:.1%} of all words in the queries."
+    )
+    return Lexicon((*RESERVED, *words), np.pad(vectors, ((len(RESERVED), 0), (0, 0))))
+
+
+def encode_queries(
+    queries: Sequence[str], lexicon: Lexicon, max_words: int
+) -> Int[np.ndarray, "queries words"]:
+    """Tokens, padded to the longest query. Queries longer than `max_words` are cut."""
+    index = {word: token for token, word in enumerate(lexicon.words)}
+    encoded = []
+    with Faults() as faults:
+        for number, query in enumerate(queries, 1):
+            with faults.at(f"query {number}"):
+                encoded.append([index.get(w, UNKNOWN) for w in split_words(checked_query(query))])
+    _report_cut(sum(len(tokens) > max_words for tokens in encoded), max_words)
+    return _padded([tokens[:max_words] for tokens in encoded])
+
+
+def encode_text_features(
+    paths: Sequence[Path], max_words: int, dim: int
+) -> tuple[Int[np.ndarray, "queries words"], Lexicon]:
+    """Tokens and their lexicon, from one file of precomputed features for each query."""
+    lengths: list[int] = []
+    vectors = np.concatenate(list(_feature_blocks(paths, max_words, lengths)))
+    arrays.check_trained_width(paths[0], vectors.shape[1], dim)
+    return _feature_tokens(lengths, max_words), Lexicon((), vectors)
+
+
+def cached_text_features(
+    folder: Path, examples: Sequence[Example], max_words: int, cache_folder: Path
+) -> tuple[Int[np.ndarray, "examples words"], Lexicon, str]:
+    """`encode_text_features` for a whole set, memory-mapped, with a hash of the vectors."""
+    paths = _feature_files(folder, examples)
+
+    def build(entry: Path) -> None:
+        lengths: list[int] = []
+        cache.write_rows(entry, _feature_blocks(paths, max_words, lengths))
+        np.save(entry / "lengths.npy", lengths)
+
+    def read(entry: Path) -> tuple[np.ndarray, Lexicon, str]:
+        vectors, digest = cache.map_rows(entry)
+        tokens = _feature_tokens(np.load(entry / "lengths.npy").tolist(), max_words)
+        return tokens, Lexicon((), vectors), digest
+
+    return cache.cached(cache_folder, "text", max_words, paths, build, read)
+
+
+def _feature_files(folder: Path, examples: Sequence[Example]) -> list[Path]:
+    """Lighthouse names a query's file qid<QID>.npz, and for TACoS <QID>.npz."""
+    files = {name.rpartition(".")[0]: name for name in array_files(folder)}
+    queries: dict[int | str, str] = {}
+    paths = []
+    with Faults() as faults:
+        for example in examples:
+            qid = example.qid
+            if queries.setdefault(qid, example.query) != example.query:
+                faults.add(
+                    f"{folder}: qid {brief(qid)} is repeated in two splits with different queries, "
+                    "so it cannot name a file of text features"
+                )
+            elif name := files.get(f"qid{qid}") or files.get(str(qid)):
+                paths.append(folder / name)
+            else:
+                faults.add(f"{folder}: the text features {brief(f'qid{qid}.npz')} are missing")
+    return paths
+
+
+def _feature_blocks(
+    paths: Sequence[Path], max_words: int, lengths: list[int]
+) -> Iterator[Float[np.ndarray, "_ dim"]]:
+    """The reserved rows, then each query's. Each query's length before cutting joins `lengths`."""
+    widths: dict[str, int] = {}
+    with Faults() as faults:
+        for path in paths:
+            with faults.at(path):
+                array = arrays.load_array(path, TEXT_FEATURE_NAMES)
+                matrix = arrays.checked_matrix(np.atleast_2d(array))
+                if not widths:
+                    yield np.zeros((len(RESERVED), matrix.shape[1]), np.float32)
+                widths[str(path)] = matrix.shape[1]
+                lengths.append(len(matrix))
+                yield matrix[:max_words].astype(np.float32)
+        arrays.check_widths(widths, faults)
+
+
+def _feature_tokens(lengths: Sequence[int], max_words: int) -> Int[np.ndarray, "queries words"]:
+    _report_cut(sum(length > max_words for length in lengths), max_words)
+    edges = np.cumsum([len(RESERVED), *np.minimum(lengths, max_words)])
+    return _padded([range(start, end) for start, end in itertools.pairwise(edges)])
+
+
+def _word_counts(queries: Sequence[str], max_words: int) -> collections.Counter[str]:
+    return collections.Counter(word for q in queries for word in split_words(q)[:max_words])
+
+
+def _padded(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "queries words"]:
+    tokens = np.full((len(rows), max(map(len, rows), default=1)), PADDING, np.int32)
+    for padded, row in zip(tokens, rows, strict=True):
+        padded[: len(row)] = row
+    return tokens
+
+
+def _report_cut(count: int, max_words: int) -> None:
+    if count:
+        log.warning(f"Queries cut to their first {max_words} words (data.max_words): {count:,}")

@@ -1,0 +1,69 @@
+"""Scores a prediction file against an annotation file, and prints one JSON object.
+
+python -m common.evaluate --predictions=runs/tacos/predictions_test.jsonl --annotations=test.json
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+
+from common import metrics
+from common.data.annotations import has_label, read_splits
+from common.data.faults import Faults, brief
+from common.data.values import video_stem
+from common.errors import InputError, reported
+from common.messages import log, show_messages
+from common.predictions import read_predictions
+
+RANKS = (1, 5)
+NAMED = 10
+
+
+def evaluate(predictions_file: Path, annotations_file: Path) -> metrics.Metrics:
+    """R1, R5 and mIoU. Both files must have the same qids."""
+    examples = read_splits({"test": annotations_file})["test"]
+    if not any(map(has_label, examples)):
+        raise InputError(f"{annotations_file}: no row has a window or a point to score against")
+    predictions = read_predictions(predictions_file)
+    known = {example.qid for example in examples}
+    # A rank with no window stays reversed, so that it hits neither a span nor a point.
+    seconds = np.tile([1.0, 0.0], (len(examples), max(RANKS), 1))
+    with Faults() as faults:
+        if missing := [example.qid for example in examples if example.qid not in predictions]:
+            faults.add(f"{predictions_file}: predictions are missing for {_named(missing)}")
+        if extra := [qid for qid in predictions if qid not in known]:
+            faults.add(f"{predictions_file}: {annotations_file} does not have {_named(extra)}")
+        for example, ranked in zip(examples, seconds, strict=True):
+            if not (prediction := predictions.get(example.qid)):
+                continue
+            if prediction.vid and video_stem(prediction.vid) != video_stem(example.vid):
+                faults.add(
+                    f"{prediction.where}: qid {brief(example.qid)} is of video "
+                    f"{brief(prediction.vid)} here, and of {brief(example.vid)} in the annotations"
+                )
+            for rank, window in enumerate(prediction.windows[: max(RANKS)]):
+                ranked[rank] = window
+    if empty := int(np.sum(seconds[:, 0, 0] >= seconds[:, 0, 1])):
+        log.warning(f"{predictions_file}: first windows absent, reversed or empty: {empty:,}")
+    return metrics.score(seconds, examples, RANKS)
+
+
+def _named(qids: list[int | str]) -> str:
+    more = f" and {len(qids) - NAMED:,} more" if len(qids) > NAMED else ""
+    return f"qid {', '.join(map(brief, qids[:NAMED]))}{more}"
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m common.evaluate", description=evaluate.__doc__)
+    parser.add_argument("--predictions", type=Path, required=True, help="JSON Lines, best first")
+    parser.add_argument("--annotations", type=Path, required=True, help="any annotation format")
+    flags = parser.parse_args(argv)
+    show_messages()
+    with reported():
+        print(json.dumps(evaluate(flags.predictions.expanduser(), flags.annotations.expanduser())))
+
+
+if __name__ == "__main__":
+    main()
