@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,8 @@ def _example(qid: int | str, vid: str, fields: dict[str, Any]) -> Example:
     if not 0 < duration <= MAX_SECONDS:
         raise InputError(f"duration is {duration:g}; it must be above 0 and up to {MAX_SECONDS:,}")
     point, paragraph = fields.get("point"), fields.get("paragraph_id")
+    if re.search("[\ud800-\udfff]", f"{qid}{vid}{query}{paragraph}"):
+        raise InputError("the text holds half of a Unicode character, as a \\ud... escape")
     return Example(
         qid,
         vid,

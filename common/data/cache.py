@@ -13,6 +13,7 @@ import numpy as np
 import platformdirs
 
 from common.errors import InputError
+from common.messages import log
 
 VERSION = 1  # Raise it when the same sources would give other bytes.
 
@@ -47,7 +48,7 @@ def cached(
     stamp = digest([_state(path) for path in paths])
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(entry.with_suffix(".lock")):
+        with _locked(entry):
             with contextlib.suppress(OSError, ValueError, EOFError):
                 if (entry / "stamp").read_text() == stamp:
                     return read(entry)
@@ -65,6 +66,15 @@ def cached(
             f"cannot write the cache in {folder}: {error.strerror or error}. "
             "Set data.cache_dir to a folder that has room and can be written"
         ) from None
+
+
+def _locked(entry: Path) -> filelock.AcquireReturnProxy:
+    lock = filelock.FileLock(entry.with_suffix(".lock"))
+    try:
+        return lock.acquire(timeout=3)
+    except filelock.Timeout:
+        log.info(f"Waiting for another run to fill {entry}")
+        return lock.acquire()
 
 
 def _state(path: Path) -> tuple[int, int, int]:

@@ -12,12 +12,13 @@ from typing import Any
 from common.data.faults import Faults, brief
 from common.data.limits import MAX_JSON_BYTES
 from common.data.lines import json_objects, parse_json, read_lines
-from common.data.values import is_blank, parse_number
+from common.data.values import doubtful_thousands, is_blank, parse_number
 from common.errors import InputError
 
 _LIGHTHOUSE = re.compile(r"(.+)_(train|val|test)_release\.jsonl")
 _LIGHTHOUSE_SETS = {"tacos": "tacos", "charades": "charades_sta", "activitynet": "activitynet"}
 _HEADER_WITHIN = 20
+_TIMES = ("duration", "start", "end", "point")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -48,7 +49,14 @@ def _jsonl(path: Path, faults: Faults) -> Iterator[Row]:
 
 
 def _csv(path: Path, faults: Faults) -> Iterator[Row]:
-    for where, fields in _table(path, ("vid", "query", "duration"), faults):
+    table = list(_table(path, ("vid", "query", "duration"), faults))
+    times = [(where, fields.get(name, "")) for where, fields in table for name in _TIMES]
+    for where, time in doubtful_thousands(times):
+        faults.add(
+            f"{where}: the point in {time!r} could mark thousands, as this file has decimal "
+            "commas; use one decimal mark and no thousands separator"
+        )
+    for where, fields in table:
         with faults.at(where):
             if not is_blank(fields.get("relevant_windows")):
                 fields["relevant_windows"] = parse_json(fields["relevant_windows"])

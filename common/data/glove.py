@@ -1,5 +1,6 @@
 """Picks the vectors of some words out of a GloVe text file, in one pass."""
 
+import contextlib
 import json
 from collections.abc import Collection
 from pathlib import Path
@@ -12,6 +13,8 @@ from common.data.faults import Faults, brief
 from common.data.lines import read_lines
 from common.data.words import fold
 from common.errors import InputError
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def read_vectors(
@@ -46,7 +49,7 @@ def _scan(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
                 if not (dim := len(fields) - 1):
                     raise InputError(f"{path}, line {number}: expected a word and its numbers")
             last = number, line
-            spelling = line[:100].split(maxsplit=1)[0] if line[0] != " " else ""
+            spelling = line[:100].replace("\t", " ").lstrip(" ").partition(" ")[0]
             word = fold(spelling)
             if word in wanted and (word == spelling or word not in vectors):
                 with faults.at(f"{path}, line {number}"):
@@ -65,21 +68,22 @@ def _scan(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
 
 def _vector(line: str, dim: int) -> Float[np.ndarray, "dim"] | None:
     """None for a line whose word has spaces in it, as a few in glove.840B.300d.txt do."""
-    _, *fields = line.replace("\t", " ").rstrip().split(" ")
-    fields = [field for field in fields if field]
-    if len(fields) > dim and not _is_number(fields[0]):
+    _, *fields = filter(None, line.replace("\t", " ").rstrip().split(" "))
+    if len(fields) > dim and not ("." in fields[0] and _is_number(fields[0])):
         return None
     if len(fields) != dim:
         raise InputError(
             f"cut off or malformed: {len(fields)} numbers, where the first line has {dim}"
         )
-    if bad := [field for field in fields if not _is_number(field)]:
-        raise InputError(f"{brief(bad[0])} is not a finite number")
-    return np.array(fields, np.float32)
+    with contextlib.suppress(ValueError):
+        if (np.abs(vector := np.array(fields, float)) < _LARGEST).all():
+            return vector.astype(np.float32)
+    bad = next(field for field in fields if not _is_number(field))
+    raise InputError(f"{brief(bad)} is not a finite number")
 
 
 def _is_number(text: str) -> bool:
     try:
-        return abs(float(text)) < 1e38
+        return abs(float(text)) < _LARGEST
     except ValueError:
         return False

@@ -43,7 +43,10 @@ def find_files(
     word_vectors: str = "",
     text_only: bool = False,
 ) -> Files:
-    """Every file that a set needs, or one message with all that is missing and where to get it."""
+    """Every file that a set needs, or one message with all that is missing and where to get it.
+
+    With `text_only`, the annotations and video features come from elsewhere and are not sought.
+    """
     top = Path(root).expanduser()
     folder, annotations = (top, {}) if text_only else _find_set(top, name)
     bases = [top, folder, *_lighthouse_features(folder), Path()]
@@ -66,6 +69,9 @@ def find_files(
         missing += [] if stores else [f"{folder} holds no video features"]
     if missing:
         raise InputError("; ".join(missing) + ".\n" + published.guide(name, top, word_vectors))
+    if annotations:
+        sources = [f"{split} from {path}" for split, path in annotations.items()]
+        log.info(f"Reading {', '.join(sources)}, and features from {_listed(stores)}")
     return Files(annotations, stores, text, vectors)
 
 
@@ -81,10 +87,7 @@ def _find_set(root: Path, name: str) -> tuple[Path, dict[str, Path]]:
     sets = {folder: found for folder in folders if (found := _annotations(folder, name))}
     if len(sets) > 1:
         raise InputError(f"{root} holds several sets; set data.root to one of {_listed(sets)}")
-    for folder, annotations in sets.items():
-        log.info(f"Reading the set in {folder}.")
-        return folder, annotations
-    return root, {}
+    return sets.popitem() if sets else (root, {})
 
 
 def _annotations(folder: Path, name: str) -> dict[str, Path]:

@@ -81,9 +81,9 @@ def _read(
 ) -> tuple[dict[str, list[Example]], list[Store]]:
     """Train, val and any test split, and the stores of their features."""
     if data.tfds_dir:
-        from common.data import tfds  # An optional dependency, and slow to import.
+        from common.data.tfds import read_prepared  # Optional, and slow to import.
 
-        splits, stores = tfds.read_prepared(Path(data.tfds_dir), data.name, cache_folder)
+        splits, stores = read_prepared(Path(data.tfds_dir), data.name, cache_folder)
     else:
         splits = annotations.read_splits(files.annotations, data.name)
         stores = [open_store(path) for path in files.features]

@@ -31,7 +31,9 @@ from common.messages import show_messages
 
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries would probe for a cloud metadata server.
 try:
+    import importlib_resources  # noqa: F401  TFDS imports it late, and does not declare it.
     import tensorflow_datasets as tfds
+    from google.protobuf import json_format, message
     from tensorflow_datasets.core.utils import gcs_utils
 except ImportError as error:
     with reported() if __name__ == "__main__" else contextlib.nullcontext():
@@ -91,7 +93,9 @@ class CustomMoments(tfds.core.GeneratorBasedBuilder):
         keys = features.find_keys(self._stores, list(videos))
         checked = features.checked_videos(self._stores, keys)
         for number, (vid, parts) in enumerate(zip(videos, checked, strict=True)):
-            kinds = {f"kind_{kind}": part.astype(self._dtype) for kind, part in enumerate(parts)}
+            kinds: dict[str, np.ndarray] = {
+                f"kind_{kind}": part.astype(self._dtype) for kind, part in enumerate(parts)
+            }
             yield number, {"vid": vid, "features": kinds, **_encoded(videos[vid])}
 
 
@@ -143,7 +147,7 @@ def read_prepared(
     folder = _find_prepared(tfds_dir.expanduser().absolute(), name)
 
     def build(entry: Path) -> None:
-        with Faults() as faults, faults.at(folder), arrays.reading():
+        with Faults() as faults, faults.at(folder), _reading():
             index = _index(folder)
         (entry / "index.json").write_text(json.dumps(index))
 
@@ -152,7 +156,7 @@ def read_prepared(
 
     index = cache.cached(cache_folder, "tfds", None, sorted(folder.iterdir()), build, read)
     splits = {
-        split: [Example(*row[:4], tuple(map(tuple, row[4])), *row[5:]) for row in rows]
+        split: [Example(**row | {"windows": tuple(map(tuple, row["windows"]))}) for row in rows]
         for split, rows in index["splits"].items()
     }
     return splits, [
@@ -175,9 +179,19 @@ class _PreparedStore(Store):
 
         def read(vid: str) -> np.ndarray:
             split, number = self._records[vid]
-            return sources[split][number]["features"][self._kind]
+            with _reading():
+                return sources[split][number]["features"][self._kind]
 
         return contextlib.nullcontext(read)
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        with arrays.reading():
+            yield
+    except (json_format.Error, message.Error) as error:
+        raise InputError(f"is cut off or damaged ({error})") from None
 
 
 def _survey(stores: list[Store], splits: dict[str, list[Example]]) -> tuple[list[int], type]:
@@ -238,7 +252,7 @@ def _index(folder: Path) -> dict[str, Any]:
             record = source[number]
             records[record["vid"].decode()] = split, number
             rows.update(_decoded(record))
-        splits[split] = [dataclasses.astuple(rows[row]) for row in sorted(rows)]
+        splits[split] = [dataclasses.asdict(rows[row]) for row in sorted(rows)]
     return {"splits": splits, "records": records, "kinds": len(builder.info.features["features"])}
 
 

@@ -10,7 +10,8 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,5}):([0-5]?\d)(?:[.,](\d{1,20}))?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_GROUPED = re.compile(r"(\d{1,3}(?:,\d{3})+)\.(\d+)|(\d{1,3}(?:[.\s]\d{3})+),(\d+)")
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _VIDEO_EXTENSION = re.compile(r"\.(avi|flv|m4v|mkv|mov|mp4|mpe?g|ogv|webm|wmv)$", re.IGNORECASE)
 _LONGEST_NUMBER = 100
 
@@ -21,6 +22,8 @@ def is_blank(value: object) -> bool:
 
 def parse_number(value: object, name: str, expected: str = "a number") -> float:
     """A finite number, in quotes or not, with a decimal point or a decimal comma."""
+    if isinstance(value, float) and math.isfinite(value):
+        return value + 0.0  # No negative zero, which would change the fingerprint.
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     if _THOUSANDS.fullmatch(text):
         raise InputError(
@@ -29,9 +32,19 @@ def parse_number(value: object, name: str, expected: str = "a number") -> float:
         )
     if _DECIMAL_COMMA.fullmatch(text):
         text = text.replace(",", ".")
+    elif grouped := _GROUPED.fullmatch(text):  # 1,250.5 and 1.250,5 can mean only one thing.
+        whole, decimals = filter(None, grouped.groups())
+        text = re.sub(r"\D", "", whole) + "." + decimals
     if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text) or math.isinf(float(text)):
         raise InputError(f"{name} is {brief(value)}, not {expected}")
-    return float(text) + 0.0  # No negative zero, which would change the fingerprint.
+    return float(text) + 0.0
+
+
+def doubtful_thousands(cells: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The (place, number) pairs like 1.250, in a table whose other numbers have decimal commas."""
+    if not any(re.fullmatch(r"[\d.\s]+,\d+\s*", text) for _, text in cells):
+        return []
+    return [cell for cell in cells if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell[1].strip())]
 
 
 def parse_seconds(value: object, name: str) -> float:
@@ -57,7 +70,7 @@ def parse_name(value: object, name: str) -> str:
 def parse_qid(value: object) -> int | str:
     """A query's id. A whole number is the same id in quotes or out of them."""
     text = parse_name(value, "qid")
-    return int(text) if _INTEGER.fullmatch(text) else text
+    return int(whole[1]) if (whole := _INTEGER.fullmatch(text)) else text
 
 
 def video_stem(vid: str) -> str:

@@ -10,6 +10,7 @@ from common.errors import InputError
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Kana and Han, where each character is a token.
 _MARKS = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
+_ASCII_WORD = re.compile("[a-z0-9]+")  # The same words, several times faster.
 
 
 def fold(text: str) -> str:
@@ -20,11 +21,11 @@ def fold(text: str) -> str:
 def split_words(query: str) -> list[str]:
     """The runs of letters and digits, in lower case; or, in a query with none, its symbols."""
     text = fold(query)
-    return _WORD.findall(text) or text.split()
+    return (_ASCII_WORD if text.isascii() else _WORD).findall(text) or text.split()
 
 
 def checked_query(value: object) -> str:
-    """A query without the spaces around it. It has at least one word, and not too many."""
+    """A query with single spaces and none around it, of at least one word and not too many."""
     if value is not None and not isinstance(value, str):
         raise InputError(f"the query is {brief(value)}, not text")
     count = len(split_words(value or ""))
@@ -32,4 +33,4 @@ def checked_query(value: object) -> str:
         raise InputError("the query is empty")
     if count > MAX_QUERY_WORDS:
         raise InputError(f"the query has {count:,} words; the limit is {MAX_QUERY_WORDS:,}")
-    return value.strip()
+    return " ".join(value.split())

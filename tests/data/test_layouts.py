@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from common.data import published
+from tests.data import checkouts
+from tests.data.folders import load, noise, refusal, write, write_features
+
+
+@pytest.mark.parametrize(
+    ("checkout", "name", "folder"),
+    [
+        (checkouts.viga, "tacos", "data/tacos"),
+        (checkouts.viga, "charades_sta", "data/charadessta"),
+        (checkouts.viga, "activitynet", "data/activitynetcaptions"),
+        (checkouts.tan, "tacos", "data/TACoS"),
+        (checkouts.tan, "charades_sta", "data/Charades-STA"),
+        (checkouts.tan, "activitynet", "data/ActivityNet"),
+        (checkouts.lighthouse, "charades_sta", "data/charades"),
+    ],
+)
+def test_another_projects_folder_loads_as_it_is(tmp_path, checkout, name, folder):
+    checkout(tmp_path)
+    dataset = load(tmp_path / folder, num_clips=12)
+    test = dataset.splits["test"]
+    assert list(dataset.splits) == ["train", "val", "test"]
+    assert (test.examples[0].point is not None) == (checkout is checkouts.viga)
+    np.testing.assert_array_equal(dataset.clips[test.video[0]], noise(3))
+    for root in (tmp_path / folder, tmp_path / "data", tmp_path):
+        assert load(root, name=name, num_clips=12).fingerprint == dataset.fingerprint
+
+
+def test_charades_cd_tests_out_of_distribution(tmp_path):
+    test = load(checkouts.charades_cd(tmp_path), name="charades_cd").splits["test"]
+    assert [(e.vid, e.query) for e in test.examples] == [("d", "stands"), ("d", "sits")]
+
+
+def test_several_kinds_of_features_need_a_choice(tmp_path, monkeypatch):
+    checkouts.lighthouse(tmp_path)
+    write_features(tmp_path / "features/Charades/slowfast", "abcd", dim=2)
+    monkeypatch.chdir(tmp_path / "data/charades")
+    assert "features: clip, slowfast. Choose with --config.data.features" in refusal(load, ".")
+    dataset = load(".", features="clip,slowfast", text_features="clip_text")
+    assert dataset.clips.shape[2] == 8 and dataset.lexicon.vectors.shape[1] == 3
+
+
+def test_several_sets_or_several_files_for_a_split_need_a_choice(tmp_path, root):
+    message = refusal(load, checkouts.viga(tmp_path / "viga"))
+    assert "several sets" in message and "charadessta" in message and "tacos" in message
+    write(root / "val.csv", "")
+    assert "val.jsonl could each be the val split" in refusal(load, root)
+
+
+@pytest.mark.parametrize("name", published.FILES)
+def test_missing_data_gets_one_message_with_every_file_and_source(tmp_path, name):
+    message = refusal(load, tmp_path / "absent", name=name, word_vectors="data/vectors.txt")
+    assert "absent, which does not exist" in message and "go at data/vectors.txt" in message
+    assert "nlp.stanford.edu" in message
+    assert all(files in message and source in message for files, source in published.FILES[name])
+
+
+def test_missing_features_say_where_they_are_published(tmp_path):
+    root = checkouts.tan(tmp_path) / "data/TACoS"
+    (root / "tall_c3d_features.hdf5").unlink()
+    message = refusal(load, root, name="tacos")
+    assert "holds no video features" in message and "2D-TAN" in message
+    assert "data.features is c3d, which does not exist" in refusal(load, root, features="c3d")
