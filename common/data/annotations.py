@@ -73,12 +73,13 @@ def _read(path: Path, training: bool, name: str, faults: Faults) -> tuple[list[E
     if unread and origin == "custom":
         flaws.append(f"fields that are not read: {brief(unread)}")
     examples = paragraphs.prepare(examples, name if origin == "custom" else origin)
-    if training:
-        examples = [
-            dataclasses.replace(e, windows=tuple(w for w in e.windows if w[0] < w[1]))
-            for e in examples
-        ]
-    return examples, flaws
+    return list(map(_with_usable_windows, examples)) if training else examples, flaws
+
+
+def _with_usable_windows(example: Example) -> Example:
+    usable = tuple((start, end) for start, end in example.windows if start < end)
+    dropped = bool(example.windows) and not usable
+    return dataclasses.replace(example, windows=usable, span_dropped=dropped)
 
 
 def _unclipped_examples(rows: list[Row], published: bool, faults: Faults) -> list[Example]:

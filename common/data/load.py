@@ -60,7 +60,8 @@ def load_dataset(
         name: [(e.qid, e.vid, e.duration, e.windows, e.point, e.paragraph_id) for e in split]
         for name, split in splits.items()
     }
-    return Dataset(built, clips, lexicon, cache.digest(content, labels)[:16])
+    dropped = [example.qid for example in splits["train"] if example.span_dropped]
+    return Dataset(built, clips, lexicon, cache.digest(content, labels, dropped)[:16])
 
 
 def _check_settings(data: ConfigDict) -> None:

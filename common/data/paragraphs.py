@@ -23,6 +23,11 @@ def group(examples: Sequence[Example]) -> list[list[int]]:
     return list(rows.values())
 
 
+def longest(examples: Sequence[Example]) -> int:
+    """The most sentences in one paragraph."""
+    return max(map(len, group(examples)))
+
+
 def prepare(examples: list[Example], benchmark: str) -> list[Example]:
     """Makes the paragraphs that a benchmark's files do not mark.
 

@@ -55,6 +55,6 @@ def _events(rng: np.random.Generator, duration: int) -> list[tuple[str, str, int
     gaps = (rng.dirichlet(np.full(count + 1, 0.5)) * (duration - lengths.sum())).astype(int)
     ends = np.cumsum(gaps[:-1] + lengths)
     return [
-        (*pairs[pair], int(end - length), int(end))
+        (pairs[pair][0], pairs[pair][1], int(end - length), int(end))
         for pair, length, end in zip(rng.permutation(4)[:count], lengths, ends, strict=True)
     ]

@@ -64,6 +64,7 @@ class CustomMoments(tfds.core.GeneratorBasedBuilder):
             "query": tfds.features.Text(),
             "paragraph_id": tfds.features.Text(doc="Empty where there is none."),
             "num_windows": np.int64,
+            "span_dropped": np.bool_,
         }
         record = {
             "vid": tfds.features.Text(),
@@ -213,6 +214,7 @@ def _encoded(rows: dict[int, Example]) -> dict[str, Any]:
                 "query": example.query,
                 "paragraph_id": example.paragraph_id or "",
                 "num_windows": len(example.windows),
+                "span_dropped": example.span_dropped,
             }
             for row, example in rows.items()
         ],
@@ -238,6 +240,7 @@ def _decoded(record: dict[str, Any]) -> Iterator[tuple[int, Example]]:
                 tuple(itertools.islice(windows, sentences["num_windows"][index])),
                 None if math.isnan(point) else point,
                 paragraph or None,
+                bool(sentences["span_dropped"][index]),
             ),
         )
 

@@ -24,6 +24,7 @@ class Example:
     windows: tuple[tuple[float, float], ...] = ()
     point: float | None = None
     paragraph_id: str | None = None
+    span_dropped: bool = False  # A training row that had windows, none of them usable.
 
 
 @dataclasses.dataclass(frozen=True)

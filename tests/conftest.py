@@ -1,4 +1,7 @@
 import logging
+import os
+import shutil
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -11,10 +14,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Tests run on the CPU. Workers and the commands that they start share compiled programs."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = (
+        "1"  # Tiny models compile far longer than they run.
+    )
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="compiled-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path_factory, monkeypatch):
     """Stands in for the user's cache folder."""
     folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda name: folder)
     return folder
 

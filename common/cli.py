@@ -1,0 +1,96 @@
+"""The command line of either method."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from common import devices, experiment, predictor
+from common.config import load_config
+from common.errors import InputError, reported
+from common.flags import Parser
+from common.messages import show_messages
+from common.run import Method
+
+EXAMPLES = """\
+--config.FIELD=VALUE overrides a field of the config; docs/configs.md lists them.
+
+examples:
+  {prog} --config=configs/{prefix}demo.py
+  {prog} --config=configs/{prefix}custom.py --config.data.root=my_data
+  {prog} --mode=eval --workdir=runs/{prefix}custom
+  {prog} --mode=predict --workdir=runs/{prefix}custom \\
+      --features=clip.npy --duration=31.5 --query="opens a door"
+"""
+
+
+def main(method: Method, config_prefix: str = "", argv: Sequence[str] | None = None) -> None:
+    show_messages()
+    with reported():
+        parser = _parser(f"python -m {method.name}_jax.main", method.name, config_prefix)
+        flags, overrides = parser.parse_with_overrides(sys.argv[1:] if argv is None else argv)
+        if flags.workdir is None and flags.config:
+            flags.workdir = Path("runs") / flags.config.stem
+        needed = {
+            "train": ["config"],
+            "check": ["config"],
+            "eval": ["workdir"],
+            "predict": ["workdir", "features", "duration", "query"],
+        }[flags.mode]
+        if missing := [f"--{name}" for name in needed if getattr(flags, name) is None]:
+            parser.error(f"--mode={flags.mode} needs {', '.join(missing)}")
+
+        if flags.mode == "check":
+            print(experiment.describe(method, load_config(flags.config, overrides)))
+        elif flags.mode == "predict":
+            query = (flags.features, flags.duration, flags.query, flags.query_features)
+            print(*predictor.predict(method, flags.workdir, *query, overrides), sep="\n")
+        elif flags.mode == "eval":
+            _join_hosts(flags)
+            experiment.evaluate(method, flags.workdir, overrides)
+        else:
+            config = load_config(flags.config, overrides)
+            _join_hosts(flags)
+            experiment.train_and_evaluate(method, config, flags.workdir)
+
+
+def _parser(prog: str, name: str, config_prefix: str) -> Parser:
+    parser = Parser(
+        prog,
+        f"Trains, evaluates or applies {name.upper()}. The same command resumes a run.",
+        EXAMPLES.format(prog=prog, prefix=config_prefix),
+    )
+    add = parser.add_argument
+    add("--mode", choices=("train", "eval", "predict", "check"), default="train")
+    add("--config", type=Path, help="a Python file with get_config(); for train and check")
+    add("--workdir", type=Path, help="the run's folder (default: runs/ plus the config's name)")
+    add = parser.add_argument_group("predict").add_argument
+    add("--features", type=Path, help="the video's features, (clips, dim), as .npy or .npz")
+    add("--duration", type=float, help="the video's length in seconds")
+    add("--query", action="append", help="a sentence; repeat the flag for more")
+    add(
+        "--query_features",
+        action="append",
+        type=Path,
+        default=[],
+        help="one for each --query, where the run used data.text_features",
+    )
+    add = parser.add_argument_group("several hosts (found automatically under srun)").add_argument
+    add("--coordinator", metavar="HOST:PORT", help="the address of process 0")
+    add("--num_processes", type=int)
+    add("--process_id", type=int)
+    return parser
+
+
+def _join_hosts(flags: argparse.Namespace) -> None:
+    given = (flags.coordinator, flags.num_processes, flags.process_id)
+    if any(value is not None for value in given):
+        if None in given or not 0 <= flags.process_id < flags.num_processes:
+            raise InputError(
+                "give --coordinator, --num_processes and --process_id together, with "
+                "--process_id from 0 to one less than --num_processes"
+            )
+        devices.join_hosts(*given)
+    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
+        devices.join_hosts(None, None, None)

@@ -1,0 +1,136 @@
+"""Devices and hosts, and the two ways to spread a batch over them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import platformdirs
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+AXIS = "batch"
+
+
+def join_hosts(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Joins the other processes of a run: those given, or the tasks of this Slurm step."""
+    if coordinator:
+        jax.distributed.initialize(
+            coordinator,
+            num_processes,
+            process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=coordinator,
+        )
+    else:
+        jax.distributed.initialize(cluster_detection_method="slurm")
+
+
+def is_lead() -> bool:
+    """Whether this is the one process that writes files."""
+    return jax.process_index() == 0
+
+
+def wait_for_hosts(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs between runs, in JAX_COMPILATION_CACHE_DIR where that is set."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = platformdirs.user_cache_path("cotel-jax") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def compute_dtype(name: str) -> str:
+    """Resolves `train.dtype`. XLA gains nothing from bfloat16 on a CPU."""
+    if name != "auto":
+        return name
+    return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+
+
+def to_host(tree: PyTree) -> PyTree:
+    """A NumPy copy of replicated arrays, which outlives their donation to the next step."""
+    return jax.tree.map(np.array, jax.device_get(tree))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sharded:
+    """`jax.jit` over a mesh. Functions see the global batch, so nothing is gathered by hand."""
+
+    devices: tuple[Any, ...]
+
+    @property
+    def local_devices(self) -> list[Any]:
+        return [device for device in self.devices if device.process_index == jax.process_index()]
+
+    @functools.cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (AXIS,))
+
+    def _place(self, tree: PyTree, *axes: str) -> PyTree:
+        sharding = NamedSharding(self._mesh, PartitionSpec(*axes))
+        if sharding.is_fully_addressable:
+            return jax.device_put(tree, sharding)
+        return jax.tree.map(
+            lambda x: jax.make_array_from_process_local_data(sharding, np.asarray(x)), tree
+        )
+
+    def replicate(self, tree: PyTree) -> PyTree:
+        return self._place(tree)
+
+    def shard(self, local_rows: PyTree) -> PyTree:
+        """Spreads this host's share of a batch over its devices."""
+        return self._place(local_rows, AXIS)
+
+    def compile(self, function: Callable, donate: bool = False) -> Callable:
+        """Compiles `function(state, hyper, tables, batch)`. Its results are replicated."""
+        everywhere = NamedSharding(self._mesh, PartitionSpec())
+        return jax.jit(function, out_shardings=everywhere, donate_argnums=(0,) if donate else ())
+
+    def gather(self, rows: PyTree) -> PyTree:
+        """Inside a compiled function: the rows of the global batch."""
+        return rows
+
+    def average(self, tree: PyTree) -> PyTree:
+        """Inside a compiled function: the mean over devices."""
+        return tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Pmapped(Sharded):
+    """`jax.pmap`. Each device sees its own rows, and arrays are local to their host."""
+
+    @functools.cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.local_devices), (AXIS,))
+
+    def shard(self, local_rows: PyTree) -> PyTree:
+        count = len(self.local_devices)
+        return super().shard(jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), local_rows))
+
+    def compile(self, function: Callable, donate: bool = False) -> Callable:
+        return jax.pmap(
+            function,
+            AXIS,
+            in_axes=(None, None, None, 0),
+            out_axes=None,
+            devices=self.devices,
+            donate_argnums=(0,) if donate else (),
+        )
+
+    def gather(self, rows: PyTree) -> PyTree:
+        return jax.lax.all_gather(rows, AXIS, tiled=True)
+
+    def average(self, tree: PyTree) -> PyTree:
+        return jax.lax.pmean(tree, AXIS)
+
+
+def make_layout(parallel: str) -> Sharded:
+    """`train.parallel` over all visible devices."""
+    return {"jit": Sharded, "pmap": Pmapped}[parallel](tuple(jax.devices()))

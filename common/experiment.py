@@ -1,0 +1,150 @@
+"""Training, evaluating and checking, for either method."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from common import baselines, check, devices, files, results, workdir
+from common.checkpoints import Checkpoints
+from common.config import flatten, overridden
+from common.data.load import load_dataset
+from common.errors import InputError, TrainingError
+from common.feed import Feed
+from common.messages import log
+from common.results import Results
+from common.run import Hooks, Method, Run
+from common.step import Params
+
+# The fields that --mode=eval and --mode=predict accept: none changes what the weights mean.
+EVALUATION_FIELDS = workdir.MAY_CHANGE | {"data.name", "train.batch_size", "train.dtype"}
+
+
+def checked(method: Method, config: ConfigDict) -> ConfigDict:
+    """A private copy of `config`, once every value in it can work."""
+    if config.get("method") != method.name:
+        raise InputError(
+            f"this config is not one for {method.name}"
+            + (f"; use python -m {config.method}_jax.main" if "method" in config else "")
+        )
+    config = overridden(method.default_config(), flatten(config))
+    if faults := method.config_faults(config):
+        raise InputError("the config cannot work:\n  " + "\n  ".join(faults))
+    return config
+
+
+def train_and_evaluate(
+    method: Method,
+    config: ConfigDict,
+    folder: str | os.PathLike,
+    hooks: Hooks | None = None,
+    feed: Feed | None = None,
+) -> Results:
+    """Trains or resumes, then scores the weights chosen on val. `feed` shares loaded data."""
+    config, folder, hooks = checked(method, config), Path(folder), hooks or Hooks()
+    devices.enable_compilation_cache()
+    layout = devices.make_layout(config.train.parallel)
+    batch_size, count = config.train.batch_size, len(layout.devices)
+    if batch_size % count:
+        raise InputError(
+            f"train.batch_size is {batch_size}, which does not divide among {count} devices; "
+            f"use a multiple of {count}, such as {batch_size + -batch_size % count}"
+        )
+    workdir.check_config(folder, config, method.default_config())
+    feed = feed or Feed(load_dataset(config.data), layout, config.train.features)
+    method.check_data(config, feed.dataset)
+    with contextlib.ExitStack() as stack:
+        try:
+            if devices.is_lead():
+                stack.enter_context(workdir.locked(folder))
+                workdir.record_run(folder, config, method.default_config(), feed.dataset, count)
+            devices.wait_for_hosts("recorded")
+            run = Run(config, folder, feed, hooks)
+            return _finish(method, run, method.fit(run))
+        except OSError as error:
+            raise TrainingError(
+                f"could not write to {folder}: {error}. Earlier checkpoints are whole, and the "
+                "same command resumes from the latest"
+            ) from error
+
+
+def open_run(
+    method: Method, folder: Path, overrides: Mapping[str, Any]
+) -> tuple[dict[str, Any], ConfigDict, list[Params]]:
+    """A work directory's record, its config, and the best weights of each stage so far."""
+    record = workdir.read_record(folder)
+    stored = workdir.stored_config(record, method.default_config())
+    config = checked(method, overridden(stored, overrides))
+    before, now = flatten(stored), flatten(config)
+    if fixed := [n for n in before if before[n] != now[n] and n not in EVALUATION_FIELDS]:
+        raise InputError(f"{', '.join(fixed)} cannot change after training")
+    saved = [Checkpoints(stage).restore() for stage in workdir.stage_folders(folder)]
+    weights = [checkpoint.best for checkpoint in saved if checkpoint and checkpoint.best]
+    if not weights:
+        raise InputError(f"{folder} has no checkpoint that has been scored on val yet")
+    devices.enable_compilation_cache()
+    return record, config, weights
+
+
+def evaluate(
+    method: Method, folder: str | os.PathLike, overrides: Mapping[str, Any] | None = None
+) -> Results:
+    """Scores a work directory. With overrides or other data, the run's own files are kept."""
+    folder = Path(folder)
+    record, config, weights = open_run(method, folder, overrides or {})
+    lexicon = workdir.read_lexicon(folder, record)
+    dataset = load_dataset(config.data, lexicon, record["feature_dim"])
+    vectors = dataset.lexicon.vectors
+    if (text_dim := None if vectors is None else vectors.shape[-1]) != record["text_dim"]:
+        raise InputError(
+            f"the text features are {text_dim} wide, and the checkpoint's {record['text_dim']}"
+        )
+    output = folder
+    if dataset.fingerprint != record["data_fingerprint"]:
+        output = folder / f"eval-{dataset.fingerprint[:12]}"
+        log.warning("warning: this is not the data of the run, so the results go to %s", output)
+    elif config.train.dtype != record["train"]["dtype"]:
+        output = folder / f"eval-{config.train.dtype}"
+    feed = Feed(dataset, devices.make_layout(config.train.parallel), config.train.features)
+    with workdir.locked(output) if devices.is_lead() else contextlib.nullcontext():
+        return _finish(method, Run(config, output, feed), weights)
+
+
+def describe(method: Method, config: ConfigDict) -> str:
+    """What --mode=check prints, having read all the data."""
+    config = checked(method, config)
+    dataset = load_dataset(config.data)
+    method.check_data(config, dataset)
+    return check.describe(dataset, method.windows(config))
+
+
+def _finish(method: Method, run: Run, stages: list[Params]) -> Results:
+    """Writes results.json and the predictions, and prints the table."""
+    dataset, lead = run.dataset, devices.is_lead()
+    scored: dict[str, Results] = {}
+    for stage, weights in enumerate(stages, 1):
+        prefix = "" if stage == len(stages) else f"stage{stage}"
+        for name in ("val", "test"):
+            if split := dataset.splits.get(name):
+                located = method.locate(run.config, weights, split, run.feed)
+                scored.setdefault(prefix, {})[name] = results.score(located, split.examples)
+                if lead:
+                    label = f"{name}_{prefix}" if prefix else name
+                    results.write_predictions(run.workdir, label, located, split.examples)
+    final = scored.pop("")
+    outcome = {**final, **scored}
+    if method.staged and not scored:
+        outcome["stage1"] = final
+    if lead:
+        files.write_json(run.workdir / "results.json", outcome)
+    if lead and not run.hooks.quiet:
+        rows = {f"{s}, {n}": m for s, splits in scored.items() for n, m in splits.items()} | final
+        last = list(final)[-1]
+        if baseline := baselines.fixed_window_metrics(dataset, last):
+            rows[f"{last}, best fixed window"] = baseline
+        synthetic = " (synthetic data)" if run.config.data.name == "demo" else ""
+        print(f"{method.name.upper()}{synthetic}, {run.workdir}\n{results.table(rows)}", flush=True)
+    return outcome

@@ -1,0 +1,31 @@
+"""Masked reductions and norms that stay finite, in value and gradient, on empty or zero input."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+# Stands in for minus infinity, whose differences are NaN.
+EXCLUDED = -1e9
+
+
+def unit(x: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
+    """`x` at length 1, in float32. A zero vector stays zero."""
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-12)
+
+
+def masked_mean(
+    x: Float[Array, "*n"], mask: Bool[Array, "*#n"], axis: int | None = None
+) -> Float[Array, "..."]:
+    """The mean where `mask` holds; 0 where it never does."""
+    mask = jnp.broadcast_to(mask, x.shape)
+    return jnp.where(mask, x, 0).sum(axis) / jnp.maximum(mask.sum(axis), 1)
+
+
+def masked_logsumexp(x: Float[Array, "*n k"], mask: Bool[Array, "*#n #k"]) -> Float[Array, "*n"]:
+    """Over the last axis; about `EXCLUDED` where the sum is empty."""
+    return jax.nn.logsumexp(jnp.where(mask, x, EXCLUDED), axis=-1)
+
+
+def safe_log(probability: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return jnp.log(probability + 1e-12)

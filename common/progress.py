@@ -1,0 +1,30 @@
+"""The part of a run's state that lives on the host: its place, best score and plateau schedule."""
+
+import dataclasses
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int = 0  # Within the stage.
+    first_step: int = 0  # The steps of earlier stages.
+    log_bytes: int = 0  # The length of metrics.jsonl at this step.
+    unlogged: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    best_score: float | None = None
+    best_epoch: int | None = None
+    stale_epochs: int = 0
+    rate_scale: float = 1.0
+
+    def record_score(self, score: float, epoch: int, patience: int, factor: float) -> bool:
+        """Whether `score` is the best so far.
+
+        As in PyTorch's `ReduceLROnPlateau`, the learning rate falls by `factor` at the first epoch
+        after `patience` without a new best, and the count then starts again.
+        """
+        if self.best_score is None or score > self.best_score:
+            self.best_score, self.best_epoch, self.stale_epochs = score, epoch, 0
+            return True
+        self.stale_epochs += 1
+        if self.stale_epochs > patience:
+            self.rate_scale *= factor
+            self.stale_epochs = 0
+        return False

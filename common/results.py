@@ -1,0 +1,55 @@
+"""Scoring a model's windows, and the files and table that end a run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from common import files, metrics, spans
+from common.data.types import Example
+from common.predictions import prediction_lines
+from common.run import Located
+
+Results = dict[str, Any]
+COLUMNS = (*(f"R1@{m}" for m in metrics.THRESHOLDS), "mIoU", "point_hit", "count", "unscored")
+
+
+def in_seconds(
+    located: Located, examples: Sequence[Example]
+) -> Float[np.ndarray, "examples ranks 2"]:
+    duration = np.array([example.duration for example in examples])
+    return spans.fraction_to_seconds(located.windows_fraction, duration[:, None, None])
+
+
+def score(located: Located, examples: Sequence[Example]) -> metrics.Metrics:
+    return metrics.score(in_seconds(located, examples), examples)
+
+
+def lines(located: Located, examples: Sequence[Example]) -> list[str]:
+    scored = np.concatenate([in_seconds(located, examples), located.scores[..., None]], axis=-1)
+    return prediction_lines(examples, scored)
+
+
+def write_predictions(
+    folder: Path, name: str, located: Located, examples: Sequence[Example]
+) -> None:
+    files.write_lines(folder / f"predictions_{name}.jsonl", lines(located, examples))
+    with files.replacing(folder / f"saliency_{name}.npy") as file:
+        np.save(file, located.saliency.astype(np.float16))
+
+
+def table(rows: dict[str, metrics.Metrics]) -> str:
+    columns = [name for name in COLUMNS if any(name in row for row in rows.values())]
+    width = max(map(len, rows))
+
+    def cell(value: float | None) -> str:
+        return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+
+    cells = {"": columns} | {
+        label: [cell(row.get(name)) for name in columns] for label, row in rows.items()
+    }
+    return "\n".join(
+        label.ljust(width) + "".join(text.rjust(10) for text in row) for label, row in cells.items()
+    )

@@ -1,0 +1,93 @@
+"""What a method and the loop hand to each other."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from ml_collections import ConfigDict
+
+from common.data.types import Dataset, Split
+from common.feed import Batch, Feed
+from common.metrics import Metrics
+from common.progress import Progress
+from common.step import Objective, Params, compiled_step
+
+Labels = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Hooks:
+    """How a sweep takes part in a run."""
+
+    # Called with the stage, the epoch and the val score. What it raises ends the run.
+    on_validation: Callable[[int | None, int, float], None] = lambda stage, epoch, score: None
+    make_step: Callable[..., Callable] = compiled_step
+    quiet: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    config: ConfigDict
+    workdir: Path
+    feed: Feed
+    hooks: Hooks = Hooks()
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.feed.dataset
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One stage of training.
+
+    `labels` makes what the stage trains on, such as pseudo labels. It is called once; after that
+    the checkpoints carry its result. `batches(epoch, labels)` depends on nothing else.
+    """
+
+    objective: Objective
+    hyper: dict[str, float]
+    steps_per_epoch: int
+    batches: Callable[[int, Labels], list[Batch]]
+    validate: Callable[[Params], Metrics]
+    distinct: int | None = None
+    stage: int | None = None
+    labels: Callable[[], Labels] = dict
+
+
+class Fitted(NamedTuple):
+    """A stage that has ended: the weights chosen on val, and the last ones."""
+
+    best: Params
+    last: Params
+    progress: Progress
+    labels: Labels
+
+
+class Located(NamedTuple):
+    """Ranked windows with their scores, and how strongly each clip matches. Padding scores -inf."""
+
+    windows_fraction: Float[np.ndarray, "examples ranks 2"]
+    scores: Float[np.ndarray, "examples ranks"]
+    saliency: Float[np.ndarray, "examples clips"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """All that `common` knows of a method."""
+
+    name: str
+    default_config: Callable[[], ConfigDict]
+    config_faults: Callable[[ConfigDict], list[str]]
+    # Raises InputError where the data lacks the labels that the method needs.
+    check_data: Callable[[ConfigDict, Dataset], None]
+    # Trains every stage, and returns each one's best weights.
+    fit: Callable[[Run], list[Params]]
+    locate: Callable[[ConfigDict, Params, Split, Feed], Located]
+    # The windows that predictions are chosen from, as fractions; None where any is possible.
+    windows: Callable[[ConfigDict], Float[np.ndarray, "windows 2"] | None]
+    # Whether results name stage 1, also in a run that needs no other.
+    staged: bool = False

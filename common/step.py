@@ -1,0 +1,152 @@
+"""The compiled functions of a run: initialisation, the train step and prediction.
+
+Numbers that a sweep varies arrive in `hyper` as arrays, so its trials share one compilation.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PyTree, UInt32
+
+from common.devices import Sharded
+from common.feed import Batch, Feed, Rows, Tables
+
+Params = Any
+Hyper = dict[str, Any]  # Float32 scalars.
+Terms = dict[str, Float[Array, ""]]
+
+
+class State(NamedTuple):
+    step: Int[Array, ""]
+    params: Params
+    optimiser: optax.OptState
+    teacher: Params | None
+
+    @property
+    def weights(self) -> Params:
+        """The parameters that are evaluated: the moving average, where there is one."""
+        return self.params if self.teacher is None else self.teacher
+
+
+class Objective(Protocol):
+    """A method's model and losses. It is hashable, and equal objectives share a compilation."""
+
+    @property
+    def has_teacher(self) -> bool: ...
+
+    def init(self, key: Array, tables: Tables, batch: Batch) -> Params: ...
+
+    def forward(
+        self, params: Params, teacher: Params | None, hyper: Hyper, tables: Tables, batch: Batch
+    ) -> PyTree:
+        """All that the loss needs, a row for each example. Rows do not see each other here."""
+
+    def loss(self, outputs: PyTree, hyper: Hyper) -> tuple[Float[Array, ""], Terms]:
+        """The total and its terms, over the global batch."""
+
+
+def make_optimiser(hyper: Hyper) -> optax.GradientTransformation:
+    """AdamW after clipping by the global norm; a `clip_norm` of 0 clips nothing."""
+    return optax.chain(
+        optax.clip_by_global_norm(jnp.where(hyper["clip_norm"] > 0, hyper["clip_norm"], 1e30)),
+        optax.adamw(hyper["learning_rate"], weight_decay=hyper["weight_decay"]),
+    )
+
+
+def update_teacher(
+    teacher: Params, student: Params, decay: Float[Array, ""], step: Int[Array, ""]
+) -> Params:
+    """CCL's Eq. 2. The decay ramps up as (1 + step) / (10 + step), so short runs have a teacher."""
+    return optax.incremental_update(
+        student, teacher, 1 - jnp.minimum(decay, (1 + step) / (10 + step))
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def initial_state(
+    objective: Objective, key: UInt32[Array, "2"], hyper: Hyper, tables: Tables, batch: Batch
+) -> State:
+    params = objective.init(key, tables, batch)
+    teacher = params if objective.has_teacher else None
+    return State(jnp.zeros((), jnp.int32), params, make_optimiser(hyper).init(params), teacher)
+
+
+def loss_and_gradients(
+    objective: Objective, layout: Sharded, state: State, hyper: Hyper, tables: Tables, batch: Batch
+) -> tuple[Terms, Params]:
+    def global_loss(params: Params) -> tuple[Float[Array, ""], Terms]:
+        outputs = objective.forward(params, state.teacher, hyper, tables, batch)
+        return objective.loss(layout.gather(outputs), hyper)
+
+    (loss, terms), gradients = jax.value_and_grad(global_loss, has_aux=True)(state.params)
+    return {"loss": loss, **terms}, layout.average(gradients)
+
+
+def update(
+    objective: Objective, layout: Sharded, state: State, hyper: Hyper, tables: Tables, batch: Batch
+) -> tuple[State, Terms]:
+    """One pure step: the losses, the optimiser and the teacher."""
+    terms, gradients = loss_and_gradients(objective, layout, state, hyper, tables, batch)
+    changes, optimiser = make_optimiser(hyper).update(gradients, state.optimiser, state.params)
+    params = optax.apply_updates(state.params, changes)
+    teacher = state.teacher
+    if teacher is not None:
+        teacher = update_teacher(teacher, params, hyper["teacher_decay"], state.step)
+    terms["gradient_norm"] = optax.tree.norm(gradients)
+    return State(state.step + 1, params, optimiser, teacher), terms
+
+
+@functools.lru_cache(maxsize=8)
+def compiled_step(objective: Objective, layout: Sharded) -> Callable:
+    def train_step(state: State, hyper: Hyper, tables: Tables, batch: Batch) -> tuple[State, Terms]:
+        return update(objective, layout, state, hyper, tables, batch)
+
+    return layout.compile(train_step, donate=True)
+
+
+RowFunction = Callable[[Any, Params, Hyper, Tables, Rows], PyTree]
+
+
+@functools.lru_cache(maxsize=16)
+def _compiled_rows(function: RowFunction, model: Any, layout: Sharded) -> Callable:
+    @functools.wraps(function)
+    def gathered(*args: Any) -> PyTree:
+        weights, hyper, tables, batch = args
+        return layout.gather(function(model, weights, hyper, tables, batch["rows"]))
+
+    return layout.compile(gathered)
+
+
+def map_rows(
+    function: RowFunction,
+    model: Any,
+    weights: Params,
+    hyper: dict[str, float],
+    feed: Feed,
+    batches: Iterable[Rows],
+    distinct: int | None = None,
+) -> PyTree:
+    """`function(model, weights, hyper, tables, rows)` for each real row, as NumPy arrays."""
+    compiled = _compiled_rows(function, model, feed.layout)
+    weights, arrays = feed.layout.replicate(weights), put_hyper(hyper, feed.layout)
+    batches = list(batches)
+    stream = feed.stream(({"rows": rows} for rows in batches), distinct)
+    results: list[PyTree] = []
+    for batch in stream:
+        results.append(compiled(weights, arrays, feed.tables, batch))
+        if len(results) > 2:  # Bounds the batches that wait on the device.
+            results[-3] = jax.device_get(results[-3])
+    real = [np.flatnonzero(rows["real"]) for rows in batches]
+    return jax.tree.map(
+        lambda *parts: np.concatenate([x[keep] for x, keep in zip(parts, real, strict=True)]),
+        *jax.device_get(results),
+    )
+
+
+def put_hyper(hyper: dict[str, float], layout: Sharded) -> Hyper:
+    return layout.replicate({name: np.float32(value) for name, value in hyper.items()})

@@ -1,0 +1,176 @@
+"""A work directory: who may use it, what it records, and whether a run may resume in it."""
+
+import contextlib
+import importlib.metadata
+import json
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from ml_collections import ConfigDict
+
+from common import files
+from common.checkpoints import set_aside
+from common.config import flatten, overridden
+from common.data.types import Dataset, Lexicon
+from common.errors import InputError
+from common.messages import log
+
+FORMAT_VERSION = 1
+LOCK = "lock"
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "ml_collections", "numpy")
+# What config.json holds beside the config.
+FACTS = (
+    "format_version",
+    "versions",
+    "device_count",
+    "data_fingerprint",
+    "feature_dim",
+    "text_dim",
+)
+PATHS = ("root", "word_vectors", "tfds_dir", "cache_dir")
+# These may differ on resuming. The data may move because its fingerprint is compared.
+MAY_CHANGE = {
+    *(f"data.{name}" for name in (*PATHS, "features", "text_features")),
+    *(f"train.{name}" for name in ("epochs", "parallel", "features", "remat", "log_steps")),
+    *(f"train.{name}" for name in ("checkpoint_epochs", "checkpoint_minutes", "profile_steps")),
+}
+
+
+def checkpoint_folder(workdir: Path, stage: int | None) -> Path:
+    return workdir / "checkpoints" / (f"stage{stage}" if stage else "")
+
+
+def stage_folders(workdir: Path) -> list[Path]:
+    return sorted((workdir / "checkpoints").glob("stage[0-9]")) or [workdir / "checkpoints"]
+
+
+def set_aside_later_stages(workdir: Path, stage: int | None) -> None:
+    """A stage that trains further outdates the next, which learned from its last weights."""
+    if stage and (later := checkpoint_folder(workdir, stage + 1)).exists():
+        log.warning(
+            "warning: stage %d trains further, so stage %d will start again. Its checkpoints are "
+            "kept in %s",
+            stage,
+            stage + 1,
+            set_aside(later, "superseded"),
+        )
+
+
+def read_record(workdir: Path) -> dict[str, Any]:
+    """The content of config.json."""
+    try:
+        record = json.loads((workdir / "config.json").read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{workdir} is not a work directory: its config.json cannot be read ({error})"
+        ) from error
+    if not isinstance(record, dict) or not set(FACTS) <= set(record):
+        raise InputError(f"{workdir} is not a work directory: its config.json is not one of ours")
+    if record["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{workdir} has format version {record['format_version']}, and this release reads "
+            f"version {FORMAT_VERSION}; upgrade the package"
+        )
+    return record
+
+
+def stored_config(record: dict[str, Any], defaults: ConfigDict) -> ConfigDict:
+    """The recorded config. A field added since then takes its default."""
+    if record["method"] != defaults.method:
+        raise InputError(
+            f"this work directory belongs to {record['method']}; "
+            f"use python -m {record['method']}_jax.main"
+        )
+    return overridden(defaults, flatten({k: v for k, v in record.items() if k not in FACTS}))
+
+
+def check_config(workdir: Path, config: ConfigDict, defaults: ConfigDict) -> dict[str, Any] | None:
+    """The record of the run to resume, or None where `workdir` is new. Changes nothing."""
+    if workdir.exists() and not workdir.is_dir():
+        raise InputError(f"{workdir} is a file; --workdir must be a folder")
+    if not (workdir / "config.json").exists():
+        if {path.name for path in workdir.glob("*")} - {LOCK, "config.json" + files.PARTIAL}:
+            raise InputError(
+                f"{workdir} has files in it and is not a work directory, so it was left alone. "
+                "Give a new or empty folder as --workdir"
+            )
+        return None
+    record = read_record(workdir)
+    before, now = flatten(stored_config(record, defaults)), flatten(config)
+    changes = [
+        f"  {name}: {before[name]!r} there, {now[name]!r} now"
+        for name in before
+        if name not in MAY_CHANGE and before[name] != now[name]
+    ]
+    if changes:
+        raise InputError(
+            f"{workdir} holds a run with another config:\n" + "\n".join(changes) + "\n"
+            "Put these back to resume it, or give another --workdir"
+        )
+    return record
+
+
+@contextlib.contextmanager
+def locked(workdir: Path) -> Iterator[None]:
+    """The operating system frees the lock when its process ends, however that happens."""
+    lock = filelock.FileLock(workdir / LOCK)
+    try:
+        workdir.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"{workdir} is in use by another run") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {workdir}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def record_run(
+    workdir: Path, config: ConfigDict, defaults: ConfigDict, dataset: Dataset, device_count: int
+) -> None:
+    """Writes config.json and the lexicon, unless the folder holds a different run."""
+    before = check_config(workdir, config, defaults)
+    fingerprint, lexicon = dataset.fingerprint, dataset.lexicon
+    if before and before["data_fingerprint"] != fingerprint:
+        raise InputError(
+            f"{workdir} holds a run on different data: the annotations, features or word vectors "
+            f"of {config.data.root} have the fingerprint {fingerprint[:12]}, and those of "
+            f"{before['data']['root']} had {before['data_fingerprint'][:12]}. Put the data back to "
+            "resume it, or give another --workdir"
+        )
+    record = config.to_dict()
+    for name in PATHS:
+        if record["data"][name]:
+            record["data"][name] = str(Path(record["data"][name]).expanduser().absolute())
+    record.update(
+        format_version=FORMAT_VERSION,
+        versions={name: importlib.metadata.version(name) for name in LIBRARIES},
+        device_count=device_count,
+        data_fingerprint=fingerprint,
+        feature_dim=dataset.clips.shape[-1],
+        text_dim=None if lexicon.vectors is None else lexicon.vectors.shape[-1],
+    )
+    files.write_json(workdir / "config.json", record)
+    if lexicon.words:
+        files.write_json(workdir / "vocabulary.json", lexicon.words)
+        if lexicon.vectors is not None:
+            with files.replacing(workdir / "word_vectors.npy") as file:
+                np.save(file, lexicon.vectors)
+
+
+def read_lexicon(workdir: Path, record: dict[str, Any]) -> Lexicon | None:
+    """The run's vocabulary and word vectors; None where it used precomputed text features."""
+    if record["data"]["text_features"]:
+        return None
+    try:
+        words = json.loads((workdir / "vocabulary.json").read_text(encoding="utf-8"))
+        vectors = np.load(workdir / "word_vectors.npy") if record["text_dim"] else None
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read the vocabulary of {workdir}: {error}") from error
+    return Lexicon(tuple(words), vectors)
