@@ -1,0 +1,54 @@
+"""From a model's scores to ranked windows."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from common import spans
+from common.feed import Rows, Tables, look_up
+from common.run import Located
+from common.step import Hyper, Params
+from cotel_jax.model import Cotel, Outputs
+from cotel_jax.proposals import Proposals
+
+RANKS = 5
+SUPPRESS_IOU = 0.5
+
+
+def anchored_scores(outputs: Outputs, proposals: Proposals) -> Float[Array, "batch proposals"]:
+    """The paper's inference: the best proposal among those that hold the attention's peak.
+
+    Those score from 0 to 1. The others follow from -1 to 0, so that there are five to rank. Without
+    the segment path a window's score is its mean frame score.
+    """
+    scores = outputs.proposal_scores
+    if scores is None:
+        share = proposals.membership / proposals.membership.sum(axis=1, keepdims=True)
+        scores = jnp.matmul(outputs.frame_scores, share.T, precision="highest")
+    holds_anchor = proposals.containing(outputs.attention.argmax(axis=-1))
+    return (1 + scores) / 2 - jnp.where(holds_anchor, 0, 1)
+
+
+def rank_windows(
+    scores: Float[Array, "batch windows"], windows: Float[np.ndarray, "windows 2"]
+) -> tuple[Float[Array, "batch ranks 2"], Float[Array, "batch ranks"]]:
+    """Non-maximum suppression. Where the windows run out, the remaining ranks score -inf."""
+    candidates = jnp.asarray(windows)
+
+    def pick(left: Array, _: None) -> tuple[Array, tuple[Int[Array, "batch"], Array]]:
+        best = left.argmax(axis=-1)
+        overlaps = spans.iou(candidates[best][:, None], candidates) > SUPPRESS_IOU + 1e-5
+        return jnp.where(overlaps, -jnp.inf, left), (best, left.max(axis=-1))
+
+    _, (best, best_scores) = jax.lax.scan(pick, scores, length=RANKS)
+    return candidates[best.T], best_scores.T
+
+
+def predict_rows(model: Cotel, params: Params, hyper: Hyper, tables: Tables, rows: Rows) -> Located:
+    outputs: Outputs = model.apply({"params": params}, look_up(tables, rows))  # type: ignore[assignment]
+    scores = anchored_scores(outputs, model.proposals)
+    saliency = outputs.attention
+    if model.frame_path:
+        saliency = (saliency + jax.nn.softmax(outputs.unguided_frame_scores / hyper["tau"])) / 2
+    return Located(*rank_windows(scores, model.proposals.fractions), saliency)

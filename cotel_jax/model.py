@@ -1,0 +1,117 @@
+"""The COTEL network (the paper's Figure 2)."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from common import layers
+from common.dropout import Dropout, Keys
+from common.layers import Inputs, Sizes
+from common.numerics import EXCLUDED, masked_mean, unit
+from cotel_jax import guidance
+from cotel_jax.proposals import Proposals, max_pool
+
+
+class Outputs(NamedTuple):
+    """`sentence` and `proposals` have length 1. Without the segment path its fields are None."""
+
+    sentence: Float[Array, "batch dim"]
+    attention: Float[Array, "batch clips"]
+    unguided_frame_scores: Float[Array, "batch clips"]
+    frame_scores: Float[Array, "batch clips"]
+    proposals: Float[Array, "batch proposals dim"] | None = None
+    proposal_scores: Float[Array, "batch proposals"] | None = None
+
+
+def cosine(x: Float[Array, "batch n dim"], sentence: Float[Array, "batch dim"]) -> Array:
+    """Eq. 6 and 9, for a sentence of length 1."""
+    return jnp.sum(unit(x) * sentence[:, None], axis=-1)
+
+
+class Interaction(nn.Module):
+    """Eq. 1 to 5: the clips X, the sentence Q^s, and the sentence's attention A over the clips."""
+
+    sizes: Sizes
+    vocabulary_size: int
+
+    @nn.compact
+    def __call__(
+        self, inputs: Inputs, keys: Keys
+    ) -> tuple[
+        Float[Array, "batch clips dim"], Float[Array, "batch dim"], Float[Array, "batch clips"]
+    ]:
+        sizes, mask = self.sizes, inputs.word_mask
+        block = sizes.block(layers.TransformerBlock)
+        clips = layers.ClipProjection(sizes, name="clips")(inputs)
+        words = layers.WordVectors(sizes, self.vocabulary_size, name="words")(inputs)
+        clips = Dropout(sizes.dropout)(layers.add_positions(clips), keys)
+        words = Dropout(sizes.dropout)(
+            layers.add_positions(sizes.dense("word_linear")(words)), keys
+        )
+
+        clip_memory, word_memory = (
+            sizes.norm("clip_memory")(clips),
+            sizes.norm("word_memory")(words),
+        )
+        words, attention = block(sizes, name="words_to_clips")(words, clip_memory, None, keys)
+        clips, _ = block(sizes, name="clips_to_words")(clips, word_memory, mask, keys)
+        words, _ = block(sizes, name="among_words")(words, None, mask, keys)
+        clips, _ = block(sizes, name="among_clips")(clips, None, None, keys)
+
+        sentence = jnp.where(mask[..., None], sizes.norm("word_norm")(words), EXCLUDED).max(axis=1)
+        return sizes.norm("clip_norm")(clips), sentence, masked_mean(attention, mask[..., None], 1)
+
+
+class Cotel(nn.Module):
+    """Guidance passes between the two paths, so it is off where either of them is."""
+
+    sizes: Sizes
+    vocabulary_size: int
+    proposals: Proposals
+    top_k: int
+    frame_path: bool = True
+    segment_path: bool = True
+    frame_guidance: bool = True
+    segment_guidance: bool = True
+
+    @nn.compact
+    def __call__(self, inputs: Inputs, keys: Keys = None) -> Outputs:
+        interaction = Interaction(self.sizes, self.vocabulary_size, name="interaction")
+        clips, sentence, attention = interaction(inputs, keys)
+        sentence = unit(sentence)
+        frame_scores = unguided = cosine(clips, sentence)
+        if not self.segment_path:
+            return Outputs(sentence, attention, unguided, frame_scores)
+
+        pooled = max_pool(clips, self.proposals.clips)
+        if self.frame_path and self.segment_guidance:
+            frame_scores = guidance.guide_frame_scores(
+                unguided, cosine(pooled, sentence), self.proposals.membership, self.top_k
+            )
+        if self.frame_path and self.frame_guidance:
+            pooled = max_pool(guidance.guide_clips(clips, unguided), self.proposals.clips)
+        proposals = unit(pooled).astype(clips.dtype)
+        return Outputs(
+            sentence, attention, unguided, frame_scores, proposals, cosine(pooled, sentence)
+        )
+
+
+def make_proposals(config: ConfigDict) -> Proposals:
+    return Proposals(config.data.num_clips, config.proposals.widths, config.proposals.stride)
+
+
+def make_model(config: ConfigDict, vocabulary_size: int) -> Cotel:
+    model = config.model
+    return Cotel(
+        Sizes.from_config(config),
+        vocabulary_size,
+        make_proposals(config),
+        config.proposals.top_k,
+        model.frame_path,
+        model.segment_path,
+        model.frame_guidance,
+        model.segment_guidance,
+    )

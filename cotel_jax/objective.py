@@ -1,0 +1,57 @@
+"""COTEL's training objective (Eq. 18), in the form that the shared step takes."""
+
+import dataclasses
+
+from jaxtyping import Array, Float
+
+from common import spans
+from common.feed import Batch, Rows, Tables, look_up
+from common.numerics import masked_mean
+from common.step import Hyper, Params, Terms
+from cotel_jax import losses
+from cotel_jax.model import Cotel, Outputs
+
+
+@dataclasses.dataclass(frozen=True)
+class CotelObjective:
+    """A batch has one part, `points`: video, tokens, point (a fraction), key and real."""
+
+    model: Cotel
+    positives_only: bool = False
+    has_teacher: bool = False
+
+    def init(self, key: Array, tables: Tables, batch: Batch) -> Params:
+        return self.model.init(key, look_up(tables, batch["points"]))["params"]
+
+    def forward(
+        self, params: Params, teacher: Params | None, hyper: Hyper, tables: Tables, batch: Batch
+    ) -> tuple[Outputs, Rows]:
+        rows = batch["points"]
+        outputs = self.model.apply({"params": params}, look_up(tables, rows), rows["key"])
+        return outputs, {name: rows[name] for name in ("video", "point", "real")}  # type: ignore[return-value]
+
+    def loss(self, outputs: tuple[Outputs, Rows], hyper: Hyper) -> tuple[Float[Array, ""], Terms]:
+        (out, rows), model = outputs, self.model
+        proposals, tau, sigma = model.proposals, hyper["tau"], hyper["sigma"]
+        point_clip = spans.fraction_to_clip(rows["point"], proposals.num_clips)
+        target = losses.gaussian_target(point_clip, proposals.num_clips, sigma)
+        terms = {"kl": losses.kl_loss(out.attention, target)}
+        if model.frame_path:
+            terms["frame"] = losses.frame_loss(out.frame_scores, target, tau)
+        if out.proposals is not None and out.proposal_scores is not None:
+            scores, holds_point = out.proposal_scores, proposals.containing(point_clip)
+            weights = losses.proposal_weights(proposals, point_clip, sigma)
+            positives = losses.select_positives(scores, weights, holds_point, model.top_k)
+            is_negative = (rows["video"][:, None] != rows["video"]) & rows["real"]
+            terms["intra"] = losses.intra_loss(scores, positives, holds_point, tau)
+            terms["inter"] = losses.inter_loss(
+                out.proposals,
+                out.sentence,
+                scores,
+                positives,
+                is_negative,
+                tau,
+                self.positives_only,
+            )
+        terms = {name: masked_mean(term, rows["real"]) for name, term in terms.items()}
+        return sum(hyper[name] * term for name, term in terms.items()), terms

@@ -1,0 +1,27 @@
+"""The one label that COTEL trains on: a point for each sentence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from common import sampling, spans
+from common.data.types import Example
+
+
+def training_points(examples: Sequence[Example], seed: int) -> Float[np.ndarray, "examples"]:
+    """Each example's point as a fraction of its video; NaN where it has no label.
+
+    A row with a window and no point gets one drawn from its first window. That prepares a benchmark,
+    and is the only place where COTEL sees a training span.
+    """
+    draws = sampling.stream(seed, "points").random(len(examples))
+    seconds = np.full(len(examples), np.nan)
+    for row, example in enumerate(examples):
+        if example.point is not None:
+            seconds[row] = example.point
+        elif example.windows:
+            start, end = example.windows[0]
+            seconds[row] = start + draws[row] * (end - start)
+    duration = np.array([example.duration for example in examples])
+    return spans.seconds_to_fraction(seconds, duration).astype(np.float32)
