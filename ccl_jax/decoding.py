@@ -1,0 +1,54 @@
+"""Applying a model to whole paragraphs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from ccl_jax.losses import clips_inside
+from ccl_jax.model import Ccl, Decoded, make_model
+from ccl_jax.paragraphs import Paragraphs
+from common import step
+from common.data.paragraphs import longest
+from common.data.types import Split
+from common.feed import Feed, Rows, Tables, in_batches, look_up
+from common.run import Located
+
+
+def predict_rows(
+    model: Ccl, params: step.Params, hyper: step.Hyper, tables: Tables, rows: Rows
+) -> tuple[
+    Float[Array, "batch sentences 2"],
+    Float[Array, "batch sentences"],
+    Float[Array, "batch sentences clips"],
+]:
+    """Each sentence's span, the share of the last layer's attention inside it, and that attention."""
+    decoded: Decoded = model.apply({"params": params}, look_up(tables, rows))  # type: ignore[assignment]
+    attention = decoded.attention[:, -1]
+    inside = clips_inside(decoded.spans_fraction, attention.shape[-1])
+    return decoded.spans_fraction, (attention * inside).sum(axis=-1), attention
+
+
+def length_groups(
+    config: ConfigDict, paragraphs: Paragraphs, feed: Feed
+) -> Iterator[tuple[Paragraphs, int]]:
+    """Paragraphs of like length with their batch size. Every split gets the same few shapes."""
+    most = max(longest(split.examples) for split in feed.dataset.splits.values())
+    size, trained = config.train.batch_size, config.data.max_sentences
+    for alike in paragraphs.by_length(trained, max(most, paragraphs.row.shape[1])):
+        fewer = size * 4 * trained // alike.row.shape[1]
+        yield alike, max(1, min(size, fewer, len(feed.dataset.clips)))
+
+
+def locate(config: ConfigDict, weights: step.Params, split: Split, feed: Feed) -> Located:
+    model, count = make_model(config, len(feed.dataset.lexicon.words)), len(split.examples)
+    spans, scores = np.zeros((count, 2), np.float32), np.zeros(count, np.float32)
+    saliency = np.zeros((count, config.data.num_clips), np.float32)
+    for alike, size in length_groups(config, Paragraphs.of(split), feed):
+        found = step.map_rows(
+            predict_rows, model, weights, {}, feed, in_batches(alike.rows(), size)
+        )
+        for whole, part in zip((spans, scores, saliency), found, strict=True):
+            whole[alike.row[alike.present]] = part[alike.present]
+    return Located(spans[:, None], scores[:, None], saliency)

@@ -1,0 +1,119 @@
+"""The CCL network: a video encoder, and a decoder that gives each sentence of a paragraph a span."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+from ml_collections import ConfigDict
+
+from ccl_jax.gru import BidirectionalGru
+from common import layers
+from common.dropout import Dropout, Keys
+from common.layers import Inputs, Sizes
+
+
+class Encoded(NamedTuple):
+    """V_enc and F'_q. No sentence has seen another yet, so any of them can still be removed."""
+
+    video: Float[Array, "batch clips dim"]
+    sentences: Float[Array, "batch sentences dim"]
+
+
+class Decoded(NamedTuple):
+    spans_fraction: Float[Array, "batch sentences 2"]
+    attention: Float[Array, "batch layers sentences clips"]
+
+
+def sentence_mask(inputs: Inputs) -> Bool[Array, "batch sentences"]:
+    return inputs.word_mask[..., 0]
+
+
+def sentence_positions(
+    present: Bool[Array, "batch sentences"], num_clips: int
+) -> Float[Array, "batch sentences"]:
+    """The clip where each sentence would be if those present shared the video evenly.
+
+    Only those present are counted, so a position cannot give away a removed one. Spreading them
+    over the clips gives paragraphs of any length the positions that training has seen.
+    """
+    count = jnp.maximum(present.sum(axis=1, keepdims=True), 1)
+    return (jnp.cumsum(present, axis=1) - 0.5) / count * num_clips - 0.5
+
+
+class Encoder(nn.Module):
+    sizes: Sizes
+    vocabulary_size: int
+    layers: int
+
+    @nn.compact
+    def __call__(self, inputs: Inputs, keys: Keys) -> Encoded:
+        sizes, block = self.sizes, self.sizes.block(layers.TransformerBlock)
+        video = layers.ClipProjection(sizes, name="clips")(inputs)
+        video = Dropout(sizes.dropout)(layers.add_positions(video), keys)
+        for layer in range(self.layers):
+            video, _ = block(sizes, name=f"among_clips_{layer}")(video, None, None, keys)
+
+        words = layers.WordVectors(sizes, self.vocabulary_size, name="words")(inputs)
+        batch, count, length, width = words.shape
+        read = BidirectionalGru(sizes.dim // 2, name="gru")(
+            words.reshape(-1, length, width), inputs.word_mask.reshape(-1, length)
+        )
+        sentences = sizes.dense("sentence_linear")(read.reshape(batch, count, -1))
+        return Encoded(sizes.norm("video_norm")(video), sentences)
+
+
+class Decoder(nn.Module):
+    sizes: Sizes
+    layers: int
+
+    @nn.compact
+    def __call__(
+        self, encoded: Encoded, present: Bool[Array, "batch sentences"], keys: Keys
+    ) -> Decoded:
+        sizes, memory = self.sizes, layers.add_positions(encoded.video)
+        among, across = sizes.block(layers.AttentionBlock), sizes.block(layers.TransformerBlock)
+        positions = layers.sinusoids(sentence_positions(present, memory.shape[1]), sizes.dim)
+        queries = sizes.norm("sentence_norm")(encoded.sentences) + positions.astype(memory.dtype)
+        queries = Dropout(sizes.dropout)(queries, keys)
+        attention = []
+        for layer in range(self.layers):
+            queries, _ = among(sizes, name=f"among_sentences_{layer}")(queries, None, present, keys)
+            queries, weights = across(sizes, name=f"to_clips_{layer}")(queries, memory, None, keys)
+            attention.append(weights)
+
+        # The head stays in float32: bfloat16 has only 256 steps between 0.5 and 1.
+        hidden = nn.relu(sizes.dense("head_hidden")(sizes.norm("head_norm")(queries)))
+        head = nn.Dense(2, precision="highest", name="head")(hidden.astype(jnp.float32))
+        centre, width = nn.sigmoid(head[..., 0]), nn.sigmoid(head[..., 1])
+        spans = jnp.stack([centre - width / 2, centre + width / 2], axis=-1)
+        return Decoded(spans, jnp.stack(attention, axis=1))
+
+
+class Ccl(nn.Module):
+    sizes: Sizes
+    vocabulary_size: int
+    layers: int
+
+    def setup(self) -> None:
+        self.encoder = Encoder(self.sizes, self.vocabulary_size, self.layers)
+        self.decoder = Decoder(self.sizes, self.layers)
+
+    def encode(self, inputs: Inputs, keys: Keys = None) -> Encoded:
+        return self.encoder(inputs, keys)
+
+    def decode(
+        self, encoded: Encoded, present: Bool[Array, "batch sentences"], keys: Keys = None
+    ) -> Decoded:
+        return self.decoder(encoded, present, keys)
+
+    def __call__(
+        self, inputs: Inputs, kept: Bool[Array, "batch sentences"] | None = None, keys: Keys = None
+    ) -> Decoded:
+        """A sentence that is not `kept` is as if deleted (Eq. 1); its own span means nothing."""
+        present = sentence_mask(inputs) if kept is None else kept
+        return self.decode(self.encode(inputs, keys), present, keys)
+
+
+def make_model(config: ConfigDict, vocabulary_size: int) -> Ccl:
+    return Ccl(Sizes.from_config(config), vocabulary_size, config.model.layers)

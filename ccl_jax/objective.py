@@ -1,0 +1,95 @@
+"""The objectives of stage 1 (Eq. 7) and stage 2 (Eq. 8), in the form that the shared step takes.
+
+A batch's `labelled` part has video, tokens, kept, span, source, key and real. Stage 1 may also have
+an `unlabelled` part, which has no span or source.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+from ccl_jax import losses
+from ccl_jax.labels import Source
+from ccl_jax.model import Ccl
+from common.feed import Batch, Rows, Tables, look_up
+from common.numerics import masked_mean
+from common.step import Hyper, Params, Terms
+
+SUPERVISED = ("l1", "giou", "attention")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Supervised:
+    model: Ccl
+
+    def init(self, key: Array, tables: Tables, batch: Batch) -> Params:
+        return self.model.init(key, look_up(tables, batch["labelled"]))["params"]
+
+    def apply(self, params: Params, *args: Any, method: str = "__call__") -> Any:
+        return self.model.apply({"params": params}, *args, method=method)
+
+    def sentence_losses(self, params: Params, tables: Tables, rows: Rows) -> Rows:
+        """L_loc and L_att for each sentence, and the source of the label that it counts under."""
+        decoded = self.apply(params, look_up(tables, rows), rows["kept"], rows["key"])
+        return {
+            "l1": losses.l1_loss(decoded.spans_fraction, rows["span"]),
+            "giou": losses.giou_loss(decoded.spans_fraction, rows["span"]),
+            "attention": losses.attention_loss(decoded.attention, rows["span"]),
+            "source": rows["source"] * (rows["kept"] & rows["real"][:, None]),
+        }
+
+
+def _means(outputs: Rows, source: Source) -> Terms:
+    return {name: masked_mean(outputs[name], outputs["source"] == source) for name in SUPERVISED}
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanTeacher(_Supervised):
+    """Stage 1. The teacher reads whole paragraphs, with no dropout and no gradient."""
+
+    has_teacher: bool = True
+
+    def forward(
+        self, params: Params, teacher: Params | None, hyper: Hyper, tables: Tables, batch: Batch
+    ) -> Rows:
+        outputs = self.sentence_losses(params, tables, batch["labelled"])
+        if rows := batch.get("unlabelled"):
+            inputs, kept = look_up(tables, rows), rows["kept"]
+            # Eq. 3 needs no index map, because a removed sentence keeps its place in the arrays.
+            targets = jax.lax.stop_gradient(self.apply(teacher, inputs).spans_fraction)
+            video, sentences = self.apply(params, inputs, rows["key"], method="encode")
+            moments = losses.moment_features(video, targets)
+            each = losses.contrastive_loss(moments, sentences, kept, hyper["tau"])
+            outputs.update(consistency=masked_mean(each, kept, axis=1), unlabelled=rows["real"])
+        return outputs
+
+    def loss(self, outputs: Rows, hyper: Hyper) -> tuple[Float[Array, ""], Terms]:
+        terms = _means(outputs, Source.TRUTH)
+        total = hyper["labelled"] * sum(terms.values())
+        if "consistency" in outputs:
+            terms["consistency"] = masked_mean(outputs["consistency"], outputs["unlabelled"])
+            total += hyper["consistency"] * terms["consistency"]
+        return total, terms
+
+
+@dataclasses.dataclass(frozen=True)
+class Retraining(_Supervised):
+    """Stage 2. Each of the three kinds of label is averaged over its own sentences."""
+
+    has_teacher: bool = False
+
+    def forward(
+        self, params: Params, teacher: Params | None, hyper: Hyper, tables: Tables, batch: Batch
+    ) -> Rows:
+        return self.sentence_losses(params, tables, batch["labelled"])
+
+    def loss(self, outputs: Rows, hyper: Hyper) -> tuple[Float[Array, ""], Terms]:
+        total: Any = 0.0
+        terms = {}
+        for source in (Source.TRUTH, Source.HIGH, Source.MID):
+            kind, means = source.name.lower(), _means(outputs, source)
+            total += hyper[kind] * sum(means.values())
+            terms.update({f"{kind}_{name}": mean for name, mean in means.items()})
+        return total, terms

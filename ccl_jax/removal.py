@@ -1,0 +1,32 @@
+"""Sentence removal, as masks over padded paragraphs. They are drawn on the host."""
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+
+def keep_some(
+    rng: np.random.Generator,
+    present: Bool[np.ndarray, "*n sentences"],
+    count: Int[np.ndarray, "*#n"],
+) -> Bool[np.ndarray, "*n sentences"]:
+    """`count` of each paragraph's sentences, chosen at random; all of them where it has no more."""
+    rank = np.where(present, rng.random(present.shape), 2).argsort().argsort()
+    return present & (rank < count[..., None])
+
+
+def remove_sentences(
+    rng: np.random.Generator, present: Bool[np.ndarray, "paragraphs sentences"]
+) -> Bool[np.ndarray, "paragraphs sentences"]:
+    """Eq. 1: the survivors of removing 1 to N - 2 sentences. Eq. 5 needs two, so N <= 2 keeps all."""
+    total = present.sum(axis=1)
+    removed = np.where(total > 2, rng.integers(1, np.maximum(total - 1, 2)), 0)
+    return keep_some(rng, present, total - removed)
+
+
+def draw_views(
+    rng: np.random.Generator, present: Bool[np.ndarray, "paragraphs sentences"]
+) -> Bool[np.ndarray, "paragraphs views sentences"]:
+    """The views of Eq. 6, which keep 1, 2... N - 1 sentences. Those after them are empty."""
+    count = np.arange(1, max(present.shape[1], 2))
+    count = np.where(count < present.sum(axis=1, keepdims=True), count, 0)
+    return keep_some(rng, np.repeat(present[:, None], count.shape[1], axis=1), count)

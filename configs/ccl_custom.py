@@ -1,0 +1,16 @@
+"""CCL on your own data folder, sized for a laptop CPU.
+
+python -m ccl_jax.main --config=configs/ccl_custom.py --config.data.root=DIR
+"""
+
+from ml_collections import ConfigDict
+
+from ccl_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.update(num_clips=64, max_sentences=32)
+    config.model.update(dim=64, heads=4)
+    config.train.update(epochs=100, batch_size=8, learning_rate=1e-3, checkpoint_epochs=25)
+    return config

@@ -1,0 +1,16 @@
+"""CCL on synthetic data, which needs no files.
+
+python -m ccl_jax.main --config=configs/ccl_demo.py
+"""
+
+from ml_collections import ConfigDict
+
+from ccl_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.update(name="demo", num_clips=32, labelled_share=0.5)
+    config.model.update(dim=48, heads=2, layers=1, dropout=0.0)
+    config.train.update(epochs=40, batch_size=16, learning_rate=3e-3, checkpoint_epochs=20)
+    return config
