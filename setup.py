@@ -1,0 +1,48 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+TFDS = [
+    "tensorflow-datasets>=4.9.10",
+    "array_record; sys_platform == 'linux'",
+    "importlib_resources",
+]
+POSTGRES = ["psycopg[binary]>=3.2"]
+TEST = ["pytest>=8", "pytest-xdist", "hypothesis", *TFDS, *POSTGRES]
+
+setup(
+    name="cotel-jax",
+    version="0.1.0",
+    description="Finding a sentence's moment in a video from cheap labels: COTEL and CCL in JAX",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=find_packages(include=["common*", "cotel_jax*", "ccl_jax*", "configs*"]),
+    package_data={"": ["*.csv", "*.json", "*.jinja", "*.css"]},
+    install_requires=[
+        "jax>=0.10.2",
+        "flax>=0.12.8",
+        "optax>=0.2.9",
+        "orbax-checkpoint>=0.12.13",
+        "ml_collections>=1.1",
+        "numpy>=2",
+        "filelock",
+        "h5py",
+        "jaxtyping",
+        "jinja2",
+        "matplotlib",
+        "optuna>=5.1",
+        "platformdirs",
+        "tensorboardX",
+        "tqdm",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda12]"],
+        "postgres": POSTGRES,
+        "tfds": TFDS,
+        "torch": ["torch>=2.13"],
+        "test": TEST,
+        "dev": [*TEST, "ruff", "mypy"],
+    },
+)
