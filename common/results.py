@@ -10,6 +10,7 @@ from jaxtyping import Float
 from common import files, metrics, spans
 from common.data.types import Example
 from common.predictions import prediction_lines
+from common.reports.queries import truth_file, truth_line
 from common.run import Located
 
 Results = dict[str, Any]
@@ -35,6 +36,8 @@ def lines(located: Located, examples: Sequence[Example]) -> list[str]:
 def write_predictions(
     folder: Path, name: str, located: Located, examples: Sequence[Example]
 ) -> None:
+    """Also writes the saliency and the truth, so that a report needs only this folder."""
+    files.write_lines(truth_file(folder, name.partition("_")[0]), map(truth_line, examples))
     files.write_lines(folder / f"predictions_{name}.jsonl", lines(located, examples))
     with files.replacing(folder / f"saliency_{name}.npy") as file:
         np.save(file, located.saliency.astype(np.float16))

@@ -1,0 +1,30 @@
+"""Our figures, with their spread, beside the papers' where the data is theirs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from common.papers.benchmarks import BENCHMARKS
+from common.reports.folders import read_folders
+from common.reports.formats import as_text
+from common.reports.runs import read_run
+from common.reports.tables import left_out, make_tables
+
+
+def summary(folders: Sequence[Path]) -> str:
+    """The comparison of work directories and sweep folders, as text without a final newline."""
+    trials = read_folders(folders)
+    return as_text(make_tables(trials), left_out(trials))
+
+
+def after_run(folder: Path) -> str:
+    """The comparison for a run that has just ended on a paper's benchmark, and "" for any other.
+
+    That includes a folder of results alone, as --mode=eval writes for other data.
+    """
+    if not (folder / "config.json").exists():
+        return ""
+    run = read_run(folder)
+    if (run.method, run.data_name) not in BENCHMARKS:
+        return ""
+    tables = make_tables(read_folders([folder]))
+    return as_text([table for table in tables if table.rows[0].paper], [])

@@ -1,0 +1,1 @@
+"""What the two papers report, and when a run may be set beside it."""

@@ -1,0 +1,80 @@
+"""The data that each paper's figures were measured on, and whether a run used it."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+from common.config import flatten, load_config
+from common.reports.runs import SavedRun
+
+NAMES = {
+    "tacos": "TACoS",
+    "charades_sta": "Charades-STA",
+    "charades_cd": "Charades-CD-OOD",
+    "activitynet": "ActivityNet Captions",
+}
+WHOLE_FROM = 0.9  # Of the training set; held-out videos differ in length, and flawed rows drop out.
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    config_file: str
+    table: str
+    features: str
+    feature_dim: int
+    test_counts: tuple[int, ...]
+    # Sentences for COTEL and paragraphs for CCL.
+    train_count: int
+    has_val: bool = True
+
+
+# TACoS has 4,001 test sentences in the published files, and 4,083 as papers count it.
+BENCHMARKS = {
+    ("cotel", "charades_sta"): Benchmark(
+        "charades_sta.py", "cotel_table1", "I3D", 1024, (3720,), 12408, has_val=False
+    ),
+    ("cotel", "tacos"): Benchmark("tacos.py", "cotel_table2", "C3D", 4096, (4001, 4083), 9790),
+    ("ccl", "activitynet"): Benchmark(
+        "ccl_activitynet.py", "ccl_table1", "C3D", 500, (17031,), 10009
+    ),
+    ("ccl", "charades_cd"): Benchmark(
+        "ccl_charades_cd.py", "ccl_table1", "C3D", 4096, (3375,), 4564
+    ),
+    ("ccl", "tacos"): Benchmark("ccl_tacos.py", "ccl_table1", "C3D", 4096, (4001, 4083), 1107),
+}
+
+
+@functools.cache
+def shipped_config(benchmark: Benchmark) -> dict[str, Any]:
+    """The installed config, whatever the user's own configs/ folder holds."""
+    return flatten(load_config(Path(__file__).parents[2] / "configs" / benchmark.config_file))
+
+
+def benchmark_of(run: SavedRun) -> Benchmark:
+    return BENCHMARKS[run.method, run.data_name]
+
+
+def why_not_comparable(run: SavedRun) -> str:
+    """Why a finished run's figures cannot stand beside a paper's; empty where they can."""
+    if run.data_name not in NAMES:
+        return "the data is " + ("synthetic" if run.synthetic else "not one of their benchmarks")
+    name = NAMES[run.data_name]
+    if (run.method, run.data_name) not in BENCHMARKS:
+        return f"the {run.method.upper()} paper has none for {name}"
+    benchmark = benchmark_of(run)
+    if run.feature_dim != benchmark.feature_dim:
+        return (
+            f"the features are {run.feature_dim:,} wide, and the paper's {benchmark.features} "
+            f"features of {name} are {benchmark.feature_dim:,}"
+        )
+    test = run.results.get("test", {})
+    count = test["count"] if "mIoU" in test else 0
+    if count not in benchmark.test_counts:
+        return f"{count:,} test sentences were scored, and {name} has {benchmark.test_counts[0]:,}"
+    whole = benchmark.train_count * (1 if benchmark.has_val else 1 - run.config["data.val_share"])
+    if (steps := run.steps_per_epoch) is not None:
+        most = (steps + 1) * run.config["train.batch_size"]
+        if most < WHOLE_FROM * whole:
+            return f"an epoch was too short to have held the whole training set of {name}"
+    return ""

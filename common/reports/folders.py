@@ -1,0 +1,100 @@
+"""The runs in the folders that a user names: work directories and sweeps."""
+
+import csv
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from common.errors import InputError
+from common.reports.runs import SavedRun, read_run, read_versioned, reading
+
+COMPLETE = "complete"
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    name: str
+    fields: tuple[str, ...]
+    rows: tuple[str, ...]
+    published: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """A sweep's trial, or a run on its own. One that is complete has a `run` with results."""
+
+    name: str
+    state: str
+    run: SavedRun | None
+    sweep: Sweep | None = None
+    row: str = ""
+    values: dict[str, str] = dataclasses.field(default_factory=dict)  # The sweep's, as written.
+    error: str = ""
+
+
+def read_folders(folders: Sequence[Path]) -> list[Trial]:
+    """A folder that is named twice, or also belongs to a named sweep, is read once."""
+    if not folders:
+        raise InputError("name at least one work directory or sweep folder")
+    unique = {os.path.realpath(folder): Path(folder) for folder in folders}
+    trials, lone = [], []
+    for folder in unique.values():
+        if os.access(folder / "sweep.json", os.F_OK):
+            trials += _read_sweep(folder)
+        elif os.access(folder / "config.json", os.F_OK):
+            lone.append(folder)
+        else:
+            cause = "has no config.json or sweep.json"
+            cause = cause if os.access(folder, os.F_OK) else "does not exist"
+            raise InputError(f"{folder} {cause}; give work directories or sweep folders")
+    swept = {trial.run.folder.resolve() for trial in trials if trial.run}
+    lone = [folder for folder in lone if folder.resolve() not in swept]
+    names = [folder.resolve().name for folder in lone]
+    for folder, name in zip(lone, names, strict=True):
+        run = read_run(folder)
+        name = name if names.count(name) == 1 else str(folder)
+        trials.append(Trial(name, COMPLETE if run.finished else "unfinished", run))
+    return trials
+
+
+def _read_sweep(folder: Path) -> list[Trial]:
+    record = read_versioned(folder / "sweep.json")
+    with reading(folder / "sweep.json"):
+        sweep = Sweep(
+            folder.resolve(),
+            str(record["name"]),
+            tuple(str(field) for field in record["fields"] if field != "seed"),
+            tuple(map(str, record.get("rows") or ())),
+            str(record.get("published") or ""),
+        )
+    path = folder / "trials.csv"
+    with reading(path):
+        if not path.exists():
+            return [Trial(sweep.name, "not started", None, sweep)]
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            try:
+                lines = list(csv.DictReader(file, restval=""))
+            except csv.Error as error:
+                raise ValueError(error) from error
+        trials = [_read_trial(sweep, line) for line in lines]
+    return trials or [Trial(sweep.name, "not started", None, sweep)]
+
+
+def _read_trial(sweep: Sweep, line: dict[str, str]) -> Trial:
+    """One trial's missing or damaged files do not cost the report of the others."""
+    state, error, run = line["state"].lower(), line.get("error", ""), None
+    try:
+        found = read_run(sweep.folder / line["workdir"])
+        if not found.finished and state == COMPLETE:
+            state = "unfinished"
+        run = found
+    except InputError as fault:
+        if state == COMPLETE:
+            state, error = "unreadable", str(fault)
+    row = line.get("row", "")
+    # A spreadsheet would run a name such as "+ intra", so trials.csv may have it quoted.
+    row = row if row in sweep.rows else row.removeprefix("'")
+    values = {field: line.get(field, "") for field in sweep.fields}
+    return Trial(f"{sweep.name}, trial {line['trial']}", state, run, sweep, row, values, error)

@@ -1,0 +1,119 @@
+"""Runs that differ only in their seed, taken together."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from common.metrics import selection_score
+from common.reports import bootstrap
+from common.reports.folders import COMPLETE, Trial
+from common.reports.queries import Queries, read_queries, truth_file
+from common.reports.runs import SavedRun, reading
+
+
+class Score(NamedTuple):
+    mean: float
+    spread: float | None  # The sample standard deviation over seeds, where there are several.
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """One experiment. `trial` is the first of it, and `runs` has one finished run for each seed."""
+
+    trial: Trial
+    runs: list[SavedRun]
+    label: str = ""
+    repeats: int = 0
+
+    @property
+    def run(self) -> SavedRun:
+        """The seed that is best on val."""
+        return max(self.runs, key=lambda run: selection_score(run.results["val"]))
+
+    @property
+    def val_score(self) -> float:
+        return statistics.fmean(selection_score(run.results["val"]) for run in self.runs)
+
+    @property
+    def split(self) -> str:
+        """The split to report."""
+        return "test" if all("test" in run.results for run in self.runs) else "val"
+
+    def score(self, split: str, metric: str) -> Score | None:
+        if not all(metric in run.results.get(split, {}) for run in self.runs):
+            return None
+        values = [run.results[split][metric] for run in self.runs]
+        return Score(statistics.fmean(values), statistics.stdev(values) if values[1:] else None)
+
+    @functools.cached_property
+    def queries(self) -> list[Queries]:
+        """Each seed's, on the split to report; none unless every seed has the same queries."""
+        found = [q for run in self.runs if (q := read_queries(run.folder, self.split))]
+        whole = len(found) == len(self.runs) and all(q.examples == found[0].examples for q in found)
+        return found if whole else []
+
+    @functools.cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """For each metric, of its mean over the seeds."""
+        if not self.queries:
+            return {}
+        seeds, vids = [q.scores() for q in self.queries], [e.vid for e in self.queries[0].examples]
+        return {
+            metric: bounds
+            for metric in seeds[0]
+            if (bounds := bootstrap.interval(np.mean([s[metric] for s in seeds], axis=0), vids))
+        }
+
+
+def group_trials(trials: Sequence[Trial]) -> list[list[Group]]:
+    """The complete trials, in one list for each set of queries, with the best on val first."""
+    groups: dict[tuple, Group] = {}
+    names: dict[tuple, list[str]] = {}
+    for trial in trials:
+        if trial.state == COMPLETE and (run := trial.run):
+            sweep = trial.sweep if trial.row else None
+            key = sweep, trial.row, run.fingerprint, tuple(sorted(run.settings.items()))
+            group = groups.setdefault(key, Group(trial, []))
+            if any(other.config["seed"] == run.config["seed"] for other in group.runs):
+                group.repeats += 1  # Counting it would shrink the spread.
+            else:
+                group.runs.append(run)
+                names.setdefault(key, []).append(trial.name)
+    several = len({trial.sweep for trial in trials}) > 1
+    alike: dict[tuple, list[Group]] = {}
+    for key, group in groups.items():
+        group.label = _label(group, names[key], trials, several)
+        alike.setdefault(_queries_key(group), []).append(group)
+    return [sorted(members, key=lambda group: -group.val_score) for members in alike.values()]
+
+
+def _queries_key(group: Group) -> tuple:
+    """Scores can be ranked only against scores on the same queries."""
+    run = group.runs[0]
+    key: list[object] = [run.data_name, group.split]
+    for split, metrics in run.results.items():
+        with reading(path := truth_file(run.folder, split)):
+            truth = hashlib.sha256(path.read_bytes()).digest() if path.exists() else run.fingerprint
+        key.append((truth, metrics["count"]))
+    return tuple(key)
+
+
+def _label(group: Group, names: list[str], trials: Sequence[Trial], several: bool) -> str:
+    trial = group.trial
+    if trial.sweep is None:
+        shared = os.path.commonprefix(names)
+        return names[0] if len(names) == 1 else f"{shared}*" if shared else ", ".join(names)
+    # A field that the row's name settles is left out.
+    peers = [t for t in trials if t.sweep == trial.sweep and t.row == trial.row]
+    parts = [trial.row] if trial.row else []
+    for field in trial.sweep.fields:
+        if not trial.row or any(t.values.get(field) != trial.values[field] for t in peers):
+            value = group.runs[0].config.get(field, trial.values[field])
+            parts.append(f"{field}={value:.4g}" if isinstance(value, float) else f"{field}={value}")
+    return ": ".join(filter(None, [trial.sweep.name * (several or not parts), ", ".join(parts)]))
