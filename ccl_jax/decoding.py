@@ -23,7 +23,7 @@ def predict_rows(
     Float[Array, "batch sentences"],
     Float[Array, "batch sentences clips"],
 ]:
-    """Each sentence's span, the share of the last layer's attention inside it, and that attention."""
+    """Each sentence's span, how much of the last layer's attention is in it, and the attention."""
     decoded: Decoded = model.apply({"params": params}, look_up(tables, rows))  # type: ignore[assignment]
     attention = decoded.attention[:, -1]
     inside = clips_inside(decoded.spans_fraction, attention.shape[-1])

@@ -1,4 +1,4 @@
-"""CCL's losses, each for every sentence of a batch, in float32. Spans are fractions of the video."""
+"""CCL's losses, each for every sentence of a batch, in float32. Spans are fractions of a video."""
 
 import jax
 import jax.numpy as jnp

@@ -1,7 +1,7 @@
 """python -m ccl_jax.main --config=configs/ccl_tacos.py"""
 
-from common import cli
 from ccl_jax.training import METHOD, train_and_evaluate
+from common import cli
 
 __all__ = ["main", "train_and_evaluate"]
 

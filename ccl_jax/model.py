@@ -1,4 +1,4 @@
-"""The CCL network: a video encoder, and a decoder that gives each sentence of a paragraph a span."""
+"""The CCL network: a video encoder, and a decoder that gives each sentence a span."""
 
 from typing import NamedTuple
 

@@ -24,9 +24,6 @@ SUPERVISED = ("l1", "giou", "attention")
 class _Supervised:
     model: Ccl
 
-    def init(self, key: Array, tables: Tables, batch: Batch) -> Params:
-        return self.model.init(key, look_up(tables, batch["labelled"]))["params"]
-
     def apply(self, params: Params, *args: Any, method: str = "__call__") -> Any:
         return self.model.apply({"params": params}, *args, method=method)
 

@@ -32,7 +32,7 @@ class Paragraphs:
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, which: np.ndarray) -> "Paragraphs":
+    def __getitem__(self, which: np.ndarray | np.bool) -> "Paragraphs":
         return Paragraphs(self.split, self.row[which])
 
     @property

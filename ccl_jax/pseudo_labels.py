@@ -62,7 +62,7 @@ def consistency_groups(
 def add_pseudo_labels(
     run: Run, teacher: step.Params, unlabelled: Paragraphs, known: Spans
 ) -> Spans:
-    """`known`, with the teacher's span for each sentence that has none. Also writes them to `FILE`."""
+    """`known`, with the teacher's span for each sentence that has none. Also writes `FILE`."""
     config, split = run.config, unlabelled.split
     model = make_model(config, len(run.dataset.lexicon.words))
     rng = sampling.stream(config.seed, "views")

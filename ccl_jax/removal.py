@@ -17,7 +17,7 @@ def keep_some(
 def remove_sentences(
     rng: np.random.Generator, present: Bool[np.ndarray, "paragraphs sentences"]
 ) -> Bool[np.ndarray, "paragraphs sentences"]:
-    """Eq. 1: the survivors of removing 1 to N - 2 sentences. Eq. 5 needs two, so N <= 2 keeps all."""
+    """Eq. 1: what is left once 1 to N - 2 sentences go. Eq. 5 needs two, so N <= 2 keeps all."""
     total = present.sum(axis=1)
     removed = np.where(total > 2, rng.integers(1, np.maximum(total - 1, 2)), 0)
     return keep_some(rng, present, total - removed)
@@ -27,6 +27,6 @@ def draw_views(
     rng: np.random.Generator, present: Bool[np.ndarray, "paragraphs sentences"]
 ) -> Bool[np.ndarray, "paragraphs views sentences"]:
     """The views of Eq. 6, which keep 1, 2... N - 1 sentences. Those after them are empty."""
-    count = np.arange(1, max(present.shape[1], 2))
-    count = np.where(count < present.sum(axis=1, keepdims=True), count, 0)
-    return keep_some(rng, np.repeat(present[:, None], count.shape[1], axis=1), count)
+    sizes = np.arange(1, max(present.shape[1], 2))
+    count = np.where(sizes < present.sum(axis=1, keepdims=True), sizes, 0)
+    return keep_some(rng, np.repeat(present[:, None], len(sizes), axis=1), count)

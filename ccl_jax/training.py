@@ -30,7 +30,7 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> result
 
 
 class Stages:
-    """The two stages of one run. In each, an epoch is as many paragraphs as the training set has."""
+    """The two stages of one run. In each, an epoch is as many paragraphs as train has."""
 
     def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
         self.config, self.dataset = config, dataset

@@ -4,11 +4,13 @@ import ast
 import difflib
 import importlib.resources
 import math
+import numbers
 import runpy
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from common.data.limits import MAX_CLIPS
@@ -139,7 +141,7 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
 
 
 def _typed(name: str, given: Any, kind: type) -> Any:
-    value = given
+    value = given.tolist() if isinstance(given, np.generic | np.ndarray) else given
     if isinstance(given, str) and kind is not str:
         try:
             value = ast.literal_eval(given.strip().capitalize() if kind is bool else given.strip())
@@ -147,12 +149,12 @@ def _typed(name: str, given: Any, kind: type) -> Any:
             value = None
     if kind is tuple:
         value = value if isinstance(value, list | tuple) else (value,)
-        if all(type(item) in (int, float) for item in value):
+        if all(isinstance(item, numbers.Real) for item in value):
             return tuple(float(item) for item in value)
-    elif isinstance(value, kind) and (kind is bool or not isinstance(value, bool)):
+    elif type(value) is kind or (kind is float and type(value) is int):
         return kind(value)
-    elif type(value) is int and (kind is float or (kind is bool and value in (0, 1))):
-        return kind(value)
+    elif kind is bool and value in (0, 1):
+        return bool(value)
     elif kind is str and isinstance(value, Path):
         return str(value)
     wanted = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}

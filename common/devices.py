@@ -1,8 +1,9 @@
 """Devices and hosts, and the two ways to spread a batch over them."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ import platformdirs
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
+
+from common.errors import InputError
 
 AXIS = "batch"
 
@@ -37,6 +40,22 @@ def is_lead() -> bool:
 def wait_for_hosts(name: str) -> None:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """Every host leaves the block at once, and all fail if one refuses its input."""
+    refusal = None
+    try:
+        yield
+    except InputError as error:
+        refusal = error
+    if jax.process_count() > 1:
+        refused = np.flatnonzero(multihost_utils.process_allgather(np.int32(refusal is not None)))
+        if len(refused) and refusal is None:
+            refusal = InputError(f"process {refused[0]} refused to start; see its message")
+    if refusal is not None:
+        raise refusal
 
 
 def enable_compilation_cache() -> None:

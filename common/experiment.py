@@ -53,16 +53,17 @@ def train_and_evaluate(
             f"train.batch_size is {batch_size}, which does not divide among {count} devices; "
             f"use a multiple of {count}, such as {batch_size + -batch_size % count}"
         )
-    workdir.check_config(folder, config, method.default_config())
-    feed = feed or Feed(load_dataset(config.data), layout, config.train.features)
-    method.check_data(config, feed.dataset)
+    with devices.failing_together():
+        workdir.check_config(folder, config, method.default_config())
+        dataset = feed.dataset if feed else load_dataset(config.data)
+        method.check_data(config, dataset)
     with contextlib.ExitStack() as stack:
         try:
-            if devices.is_lead():
-                stack.enter_context(workdir.locked(folder))
-                workdir.record_run(folder, config, method.default_config(), feed.dataset, count)
-            devices.wait_for_hosts("recorded")
-            run = Run(config, folder, feed, hooks)
+            with devices.failing_together():
+                if devices.is_lead():
+                    stack.enter_context(workdir.locked(folder))
+                    workdir.record_run(folder, config, method.default_config(), dataset, count)
+            run = Run(config, folder, feed or Feed(dataset, layout, config.train.features), hooks)
             return _finish(method, run, method.fit(run))
         except OSError as error:
             raise TrainingError(

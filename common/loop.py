@@ -49,16 +49,15 @@ def fit(task: Task, run: Run, after: Fitted | None = None) -> Fitted:
     return Fitted(saved.best, last, saved.progress, saved.labels or {})
 
 
-def _init_arguments(task: Task, run: Run, labels: Labels) -> tuple:
-    """What `initial_state` needs, for a batch that stays on this host."""
+def initial_state(task: Task, run: Run, labels: Labels) -> step.State:
     key = sampling.draw_keys(sampling.stream(run.config.seed, "weights", task.stage or 0), 1)[0]
     batch = {name: run.feed.sample(rows) for name, rows in task.batches(0, labels)[0].items()}
-    return task.objective, key, _hyper(task, run, 1.0), Tables(), batch
+    return step.initial_state(task.objective, key, _hyper(task, run, 1.0), Tables(), batch)
 
 
 def _start(task: Task, run: Run, after: Fitted | None) -> Checkpoint:
     labels = task.labels()
-    state = devices.to_host(step.initial_state(*_init_arguments(task, run, labels)))
+    state = initial_state(task, run, labels)
     progress = Progress()
     if after is not None:
         progress.first_step = after.progress.first_step + after.progress.step

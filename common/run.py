@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
+from common import spans
 from common.data.types import Dataset, Split
 from common.feed import Batch, Feed
 from common.metrics import Metrics
@@ -70,9 +71,9 @@ class Fitted(NamedTuple):
 class Located(NamedTuple):
     """Ranked windows with their scores, and how strongly each clip matches. Padding scores -inf."""
 
-    windows_fraction: Float[np.ndarray, "examples ranks 2"]
-    scores: Float[np.ndarray, "examples ranks"]
-    saliency: Float[np.ndarray, "examples clips"]
+    windows_fraction: Float[spans.Array, "examples ranks 2"]
+    scores: Float[spans.Array, "examples ranks"]
+    saliency: Float[spans.Array, "examples clips"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,14 +7,16 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
-from common.devices import Sharded
-from common.feed import Batch, Feed, Rows, Tables
+from common.devices import Sharded, to_host
+from common.feed import Batch, Feed, Rows, Tables, look_up
+from common.layers import Inputs
 
 Params = Any
 Hyper = dict[str, Any]  # Float32 scalars.
@@ -39,7 +41,8 @@ class Objective(Protocol):
     @property
     def has_teacher(self) -> bool: ...
 
-    def init(self, key: Array, tables: Tables, batch: Batch) -> Params: ...
+    @property
+    def model(self) -> nn.Module: ...
 
     def forward(
         self, params: Params, teacher: Params | None, hyper: Hyper, tables: Tables, batch: Batch
@@ -67,13 +70,23 @@ def update_teacher(
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+# It runs once, so optimising it would take far longer than it saves.
+@functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
+def initial_params(model: nn.Module, key: UInt32[Array, "2"], inputs: Inputs) -> Params:
+    return model.init(key, inputs)["params"]
+
+
 def initial_state(
     objective: Objective, key: UInt32[Array, "2"], hyper: Hyper, tables: Tables, batch: Batch
 ) -> State:
-    params = objective.init(key, tables, batch)
-    teacher = params if objective.has_teacher else None
-    return State(jnp.zeros((), jnp.int32), params, make_optimiser(hyper).init(params), teacher)
+    """On the host. Any part of `batch` gives the shapes of the parameters."""
+    params = to_host(initial_params(objective.model, key, look_up(tables, [*batch.values()][0])))
+    shapes = jax.eval_shape(lambda params: make_optimiser(hyper).init(params), params)
+    optimiser = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    teacher = to_host(params) if objective.has_teacher else None
+    return State(np.zeros((), np.int32), params, optimiser, teacher)  # type: ignore[arg-type]
 
 
 def loss_and_gradients(

@@ -28,6 +28,7 @@ FACTS = (
     "versions",
     "device_count",
     "data_fingerprint",
+    "data_parts",
     "feature_dim",
     "text_dim",
 )
@@ -68,7 +69,7 @@ def read_record(workdir: Path) -> dict[str, Any]:
         raise InputError(
             f"{workdir} is not a work directory: its config.json cannot be read ({error})"
         ) from error
-    if not isinstance(record, dict) or not set(FACTS) <= set(record):
+    if not isinstance(record, dict) or not {"format_version", "method"} <= set(record):
         raise InputError(f"{workdir} is not a work directory: its config.json is not one of ours")
     if record["format_version"] != FORMAT_VERSION:
         raise InputError(
@@ -138,11 +139,11 @@ def record_run(
     before = check_config(workdir, config, defaults)
     fingerprint, lexicon = dataset.fingerprint, dataset.lexicon
     if before and before["data_fingerprint"] != fingerprint:
+        then, now = before["data_parts"], dataset.parts
+        changed = [name for name in then | now if then.get(name) != now.get(name)]
         raise InputError(
-            f"{workdir} holds a run on different data: the annotations, features or word vectors "
-            f"of {config.data.root} have the fingerprint {fingerprint[:12]}, and those of "
-            f"{before['data']['root']} had {before['data_fingerprint'][:12]}. Put the data back to "
-            "resume it, or give another --workdir"
+            f"{workdir} holds a run on different data: its {', '.join(changed)} differ. It read "
+            f"{before['data']['root']}. Put that data back to resume it, or give another --workdir"
         )
     record = config.to_dict()
     for name in PATHS:
@@ -153,6 +154,7 @@ def record_run(
         versions={name: importlib.metadata.version(name) for name in LIBRARIES},
         device_count=device_count,
         data_fingerprint=fingerprint,
+        data_parts=dataset.parts,
         feature_dim=dataset.clips.shape[-1],
         text_dim=None if lexicon.vectors is None else lexicon.vectors.shape[-1],
     )

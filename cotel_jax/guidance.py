@@ -26,7 +26,7 @@ def guide_frame_scores(
 ) -> Float[Array, "batch clips"]:
     """Eq. 12, segment-level guidance: Y_f * (1 + M_s), from the votes of the top k proposals.
 
-    The paper scales the clips' vectors, which cannot change their cosines, so the cosines are scaled.
+    The paper scales the clips' vectors, which cannot change their cosines, so this scales those.
     """
     _, best = jax.lax.top_k(jax.lax.stop_gradient(proposal_scores), min(top_k, len(membership)))
     votes = jnp.asarray(membership)[best].sum(axis=1, dtype=jnp.float32)

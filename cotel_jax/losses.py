@@ -15,7 +15,7 @@ Scalar = Float[Array, ""] | float
 class Positives(NamedTuple):
     """The top k proposals. Where fewer than k hold the point, the rest are not `valid`."""
 
-    index: Int[Array, "batch k"]
+    index: Int[Array, "batch k"]  # type: ignore[assignment]  # Hides tuple.index.
     weight: Float[Array, "batch k"]
     valid: Bool[Array, "batch k"]
 

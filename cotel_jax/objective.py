@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from common import spans
@@ -19,9 +20,6 @@ class CotelObjective:
     model: Cotel
     positives_only: bool = False
     has_teacher: bool = False
-
-    def init(self, key: Array, tables: Tables, batch: Batch) -> Params:
-        return self.model.init(key, look_up(tables, batch["points"]))["params"]
 
     def forward(
         self, params: Params, teacher: Params | None, hyper: Hyper, tables: Tables, batch: Batch
@@ -54,4 +52,4 @@ class CotelObjective:
                 self.positives_only,
             )
         terms = {name: masked_mean(term, rows["real"]) for name, term in terms.items()}
-        return sum(hyper[name] * term for name, term in terms.items()), terms
+        return jnp.stack([hyper[name] * term for name, term in terms.items()]).sum(), terms

@@ -12,8 +12,8 @@ from common.data.types import Example
 def training_points(examples: Sequence[Example], seed: int) -> Float[np.ndarray, "examples"]:
     """Each example's point as a fraction of its video; NaN where it has no label.
 
-    A row with a window and no point gets one drawn from its first window. That prepares a benchmark,
-    and is the only place where COTEL sees a training span.
+    A row with a window and no point gets one drawn from its first window. That prepares a
+    benchmark, and is the only place where COTEL sees a training span.
     """
     draws = sampling.stream(seed, "points").random(len(examples))
     seconds = np.full(len(examples), np.nan)

@@ -41,7 +41,7 @@ class Proposals:
         return (self.clips[:, :1] <= clip) & (clip < self.clips[:, 1:])
 
     def containing(self, clip: Int[Array, "batch"]) -> Bool[Array, "batch proposals"]:
-        return (self.clips[:, 0] <= clip[:, None]) & (clip[:, None] < self.clips[:, 1])
+        return (clip[:, None] >= self.clips[:, 0]) & (clip[:, None] < self.clips[:, 1])
 
 
 def max_pool(
@@ -49,8 +49,8 @@ def max_pool(
 ) -> Float[Array, "batch proposals dim"]:
     """The proposal features of Eq. 9, for windows ordered by width.
 
-    `x` is turned into the maxima over runs of 1, 2, 4... clips. A window is the union of the longest
-    such run that starts it and the one that ends it, so its cost does not grow with its width.
+    `x` is turned into the maxima over runs of 1, 2, 4... clips. A window is the union of the
+    longest such runs that start and end it, so its cost does not grow with its width.
     """
     start, end = windows.T
     pooled, run = [], 1

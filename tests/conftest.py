@@ -14,6 +14,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=2, help="SIGKILLs for each method's run")
+
+
 def pytest_configure(config):
     """Tests run on the CPU. Workers and the commands that they start share compiled programs."""
     os.environ["JAX_PLATFORMS"] = "cpu"

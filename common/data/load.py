@@ -54,14 +54,20 @@ def load_dataset(
     }
     if lexicon.words and lexicon.vectors is None:
         _report_unknown(built)
-    content = [clips.shape, clips_digest, lexicon.words, vectors_digest, _digest(tokens)]
-    # The tokens stand for the queries, so letter case and spacing do not count.
-    labels = {
-        name: [(e.qid, e.vid, e.duration, e.windows, e.point, e.paragraph_id) for e in split]
-        for name, split in splits.items()
-    }
-    dropped = [example.qid for example in splits["train"] if example.span_dropped]
-    return Dataset(built, clips, lexicon, cache.digest(content, labels, dropped)[:16])
+    contents: dict[str, object] = {f"{n} annotations": _labels(split) for n, split in built.items()}
+    contents["features"] = [clips.shape, clips_digest]
+    contents["words or their vectors"] = [lexicon.words, vectors_digest]
+    parts = {name: cache.digest(content)[:16] for name, content in contents.items()}
+    return Dataset(built, clips, lexicon, cache.digest(parts)[:16], parts)
+
+
+def _labels(split: Split) -> list[object]:
+    """The tokens stand for the queries, so letter case and spacing do not count."""
+    labels = [
+        (e.qid, e.vid, e.duration, e.windows, e.point, e.paragraph_id, e.span_dropped)
+        for e in split.examples
+    ]
+    return [labels, _digest(split.tokens)]
 
 
 def _check_settings(data: ConfigDict) -> None:

@@ -57,3 +57,5 @@ class Dataset:
     clips: Float[np.ndarray, "videos clips dim"]
     lexicon: Lexicon
     fingerprint: str
+    # What the fingerprint is made of, so that a difference can be named.
+    parts: dict[str, str] = dataclasses.field(default_factory=dict)
