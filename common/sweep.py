@@ -1,0 +1,103 @@
+"""python -m common.sweep: starts, resumes or joins a sweep. docs/sweeps.md is the manual."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from common.errors import InputError, Interrupted, TrainingError, reported
+from common.flags import Parser
+from common.messages import log, show_messages
+from common.sweeps import processes
+
+URL_VARIABLE = "SWEEP_DATABASE_URL"
+EXAMPLES = """\
+--config.FIELD=VALUE overrides a field of the base config in every trial.
+
+examples:
+  python -m common.sweep --config=configs/sweeps/demo.py
+  python -m common.sweep --config=configs/sweeps/cotel_table4.py \\
+      --base=configs/custom.py --config.data.root=my_data --seeds=0,1,2
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    show_messages()
+    with reported():
+        try:
+            flags, overrides = _parser().parse_with_overrides(
+                sys.argv[1:] if argv is None else argv
+            )
+        except InputError as error:  # It quotes a mistyped flag, which may hold the URL.
+            raise InputError(re.sub(r"://.*(?=; see )", "://...", str(error))) from None
+        try:
+            _sweep(flags, overrides)
+        except KeyboardInterrupt:
+            raise Interrupted("stopped; the same command resumes") from None
+
+
+def _sweep(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    processes.context()  # The workers' imports, which take seconds, run beside those below.
+    from common.sweeps import plan, storage, supervisor, table
+
+    folder = flags.workdir or Path("runs") / flags.config.stem
+    url = flags.database or os.environ.get(URL_VARIABLE)
+    if flags.study and not url:
+        raise InputError(f"--study needs --database or {URL_VARIABLE}")
+    rows = supervisor.run(
+        plan.make_plan(flags.config, overrides, flags.base, flags.seeds),
+        storage.Database(url, flags.study or flags.config.stem) if url else storage.Journal(folder),
+        folder,
+        flags.workers,
+        flags.together,
+        flags.retry_failed,
+    )
+    advice = f"{folder / table.NAME} gives the reasons, and --retry_failed runs them again"
+    if failed := [row for row in rows if row.state == "failed"]:
+        if not any(row.state == "complete" for row in rows):
+            raise TrainingError(f"no trial completed and {len(failed)} failed; {advice}")
+        log.warning("warning: %d of %d trials failed; %s", len(failed), len(rows), advice)
+    if best := table.best(rows):
+        print(f"Best on val, by the mean over seeds: {best[0]}, with {best[1]:.2f}")
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "python -m common.sweep",
+        "Runs a grid or a search. The same command resumes it, or joins it from another machine.",
+        EXAMPLES,
+    )
+    add = parser.add_argument
+    add("--config", type=Path, required=True, help="a Python file with get_sweep()")
+    add("--workdir", type=Path, help="the sweep's folder (default: runs/ plus the sweep's name)")
+    add("--base", help="a config file to use in place of the sweep's base config")
+    add("--seeds", type=_seeds, help="seeds to use in place of the sweep's, such as 0,1,2")
+    add("--workers", type=_count, help="worker processes (default: one for each GPU, or one)")
+    add("--together", type=_count, default=1, help="trials in each worker's vmapped step")
+    add("--retry_failed", action="store_true", help="run the failed trials again")
+    add = parser.add_argument_group("several machines").add_argument
+    add(
+        "--database",
+        metavar="URL",
+        help=f"postgresql://USER:PASSWORD@HOST:PORT/NAME; {URL_VARIABLE} keeps it out of ps",
+    )
+    add("--study", help="the study's name in the database (default: the sweep's name)")
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _seeds(text: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of seeds such as 0,1,2")
+    return [int(part) for part in text.split(",")]
+
+
+if __name__ == "__main__":
+    main()

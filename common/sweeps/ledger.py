@@ -1,0 +1,191 @@
+"""The Optuna study: which trials exist, who holds each, and how each ended.
+
+A grid is put in Optuna's queue once, because its GridSampler repeats points when workers race. A
+dead worker's trial stays RUNNING and the next worker adopts it, so it keeps its number, its drawn
+values and its checkpoints.
+"""
+
+import contextlib
+import dataclasses
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution, IntDistribution
+from optuna.trial import FrozenTrial, Trial, TrialState
+
+from common import files, workdir
+from common.errors import InputError
+from common.sweeps import record
+from common.sweeps.plan import Plan, Point
+from common.sweeps.storage import Storage, file_lock
+
+MAX_DEATHS = 3
+UNFINISHED = (TrialState.WAITING, TrialState.RUNNING)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What an Optuna trial runs: a point, with one seed or all. Each seed is a row of the table."""
+
+    index: int
+    point: Point
+    seeds: list[int]
+
+    @classmethod
+    def of(cls, trial: Trial | FrozenTrial, plan: Plan) -> "Job":
+        notes = trial.user_attrs
+        point = Point(*notes["point"]) if "point" in notes else Point("", dict(trial.params))
+        return cls(notes.get("retries", trial.number), point, notes.get("seeds", plan.seeds))
+
+    def number(self, seed: int) -> int:
+        return self.index * len(self.seeds) + self.seeds.index(seed)
+
+    def workdir(self, seed: int) -> str:
+        return f"trials/{self.number(seed):04d}"
+
+
+class Ledger:
+    def __init__(self, plan: Plan, storage: Storage, folder: Path) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.plan, self.storage, self.folder = plan, storage, folder
+        with storage.lock("tables"):
+            self._backend = storage.open()
+            self.study = optuna.create_study(
+                storage=self._backend,
+                study_name=storage.study_name,
+                direction="maximize",
+                pruner=plan.pruner or optuna.pruners.NopPruner(),
+                load_if_exists=True,
+            )
+
+    def enrol(self, now: record.Record, retry_failed: bool = False) -> None:
+        """Starts or joins the sweep, and queues the points that the study lacks."""
+        with self.storage.lock("queue"):
+            stored, saved = self.study.user_attrs.get("sweep"), record.read(self.folder)
+            if saved and (not stored or saved["study_id"] != stored["study_id"]):
+                raise InputError(
+                    f"{self.folder} was started with another study, or its study has been "
+                    "deleted. Give the --database and --study that it had, or another --workdir"
+                )
+            if stored:
+                flag = "--study" if self.storage.kind == "database" else "--workdir"
+                record.check_same(stored, now, self.plan, self.storage.place, flag)
+            now = {**now, "study_id": stored["study_id"] if stored else uuid.uuid4().hex}
+            if now != stored:
+                self.study.set_user_attr("sweep", now)
+            files.write_json(self.folder / record.NAME, now)
+            self._queue_grid()
+            for job, trial in self.jobs() if retry_failed else ():
+                if trial.state == TrialState.FAIL:
+                    notes = {"retries": job.index, "seeds": job.seeds}
+                    notes |= {} if self.plan.space else {"point": job.point}
+                    self.study.enqueue_trial(trial.params, notes)
+
+    def _queue_grid(self) -> None:
+        plan = self.plan
+        queued = {(job.point.key, *job.seeds) for job, _ in self.jobs()}
+        for point in plan.points:
+            for seeds in [[seed] for seed in plan.seeds] if plan.seeds_apart else [plan.seeds]:
+                if (point.key, *seeds) not in queued:
+                    self.study.enqueue_trial({}, {"point": point, "seeds": seeds})
+
+    def jobs(self) -> list[tuple[Job, FrozenTrial]]:
+        """Each job once, with its latest attempt."""
+        every = [(Job.of(trial, self.plan), trial) for trial in self._trials()]
+        return list({job.index: (job, trial) for job, trial in every}.values())
+
+    def is_finished(self) -> bool:
+        return not self._has_new() and not self._trials(*UNFINISHED)
+
+    def has_work(self) -> bool:
+        """Whether a worker that started now would find a trial."""
+        with self.storage.lock("queue"), contextlib.ExitStack() as held:
+            return self._has_new() or self._take_orphan(held) is not None
+
+    @contextlib.contextmanager
+    def claim(self, owner: str) -> Iterator[Trial | None]:
+        """A trial that nobody else gets until the block ends; None where there is none."""
+        with contextlib.ExitStack() as held:
+            with self.storage.lock("queue"):
+                trial = self._take_orphan(held)
+                if trial is None and self._has_new():
+                    self._seed_sampler(len(self._trials()))
+                    trial = self.study.ask()
+                    held.enter_context(self.storage.lock(str(trial.number)))
+                elif trial is not None:
+                    self._seed_sampler(trial.number)
+                if trial is not None:
+                    for name, spread in self.plan.space.items():
+                        _suggest(trial, name, spread)
+                    trial.set_user_attr("owner", owner)
+            yield trial
+
+    def blame(self, owner: str, cause: str) -> bool:
+        """Notes a worker's death against its trials, and returns whether it had any."""
+        found = False
+        with self.storage.lock("queue"):
+            for frozen in self._trials(TrialState.RUNNING):
+                if frozen.user_attrs.get("owner") == owner:
+                    found, trial = True, self._reopen(frozen)
+                    deaths = frozen.user_attrs.get("deaths", 0) + 1
+                    trial.set_user_attr("deaths", deaths)
+                    if deaths >= MAX_DEATHS:
+                        trial.set_user_attr("error", f"its worker died {deaths} times ({cause})")
+                        self.study.tell(trial, state=TrialState.FAIL)
+        return found
+
+    def _trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=states or None)
+
+    def _has_new(self) -> bool:
+        trials = self._trials()
+        drawn = sum("retries" not in trial.user_attrs for trial in trials)
+        return drawn < self.plan.draws or any(t.state == TrialState.WAITING for t in trials)
+
+    def _take_orphan(self, held: contextlib.ExitStack) -> Trial | None:
+        for frozen in self._trials(TrialState.RUNNING):
+            with contextlib.ExitStack() as attempt:
+                if not attempt.enter_context(self.storage.lock(str(frozen.number), wait=False)):
+                    continue
+                # Its worker may have finished it since the list was read.
+                still = frozen.number in [t.number for t in self._trials(TrialState.RUNNING)]
+                if still and not self._in_use(Job.of(frozen, self.plan)):
+                    held.enter_context(attempt.pop_all())
+                    return self._reopen(frozen)
+        return None
+
+    def _in_use(self, job: Job) -> bool:
+        """A worker that has lost its connection to the database may still be training."""
+        for seed in job.seeds:
+            if (folder := self.folder / job.workdir(seed)).is_dir():
+                with file_lock(folder / workdir.LOCK, wait=False) as taken:
+                    if not taken:
+                        return True
+        return False
+
+    def _reopen(self, frozen: FrozenTrial) -> Trial:
+        study = self._backend.get_study_id_from_name(self.storage.study_name)
+        return Trial(
+            self.study, self._backend.get_trial_id_from_study_id_trial_number(study, frozen.number)
+        )
+
+    def _seed_sampler(self, number: int) -> None:
+        """A seed for each trial, so that neither two workers nor a resumed one repeat a draw."""
+        if self.plan.sampler == "tpe":
+            self.study.sampler = optuna.samplers.TPESampler(seed=number, constant_liar=True)
+        else:
+            self.study.sampler = optuna.samplers.RandomSampler(seed=number)
+
+
+def _suggest(trial: Trial, name: str, spread: Any) -> None:
+    """Draws a value, unless the trial has one."""
+    if isinstance(spread, CategoricalDistribution):
+        trial.suggest_categorical(name, spread.choices)
+    else:
+        draw: Any = (
+            trial.suggest_int if isinstance(spread, IntDistribution) else trial.suggest_float
+        )
+        draw(name, spread.low, spread.high, step=spread.step, log=spread.log)

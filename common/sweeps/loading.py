@@ -1,0 +1,72 @@
+"""The data of a sweep: checked once before it starts, then shared by a worker's trials."""
+
+import json
+import os
+import threading
+import weakref
+from typing import NamedTuple
+
+import jax
+from ml_collections import ConfigDict
+
+from common import devices
+from common.config import flatten
+from common.data.load import load_dataset
+from common.errors import InputError
+from common.feed import Feed
+from common.sweeps.definition import Values
+from common.sweeps.plan import Plan
+
+
+class Survey(NamedTuple):
+    gpus: int
+    # By the varied fields that decide what is loaded; most sweeps have the one key "{}".
+    fingerprints: dict[str, str]
+
+
+def loading_key(values: Values) -> str:
+    """Configs with the same key load the same data."""
+    applied_later = ("data.labelled_share", "data.max_sentences")
+    read = {n: v for n, v in values.items() if n.startswith("data.") and n not in applied_later}
+    return json.dumps(read, sort_keys=True)
+
+
+def survey(plan: Plan) -> Survey:
+    """Reads the data and counts GPUs. It starts JAX, so it runs in a process of its own."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    by_data: dict[str, dict[str, ConfigDict]] = {}
+    for point in plan.known_points():
+        for seed in plan.seeds:
+            config = plan.config(point.values, seed)
+            labels = f"{seed} {config.data}"
+            by_data.setdefault(loading_key(point.values), {})[labels] = config
+    fingerprints = {}
+    for key, configs in by_data.items():
+        dataset = load_dataset(next(iter(configs.values())).data)
+        fingerprints[key] = dataset.fingerprint
+        for config in configs.values():
+            plan.method.check_data(config, dataset)
+    return Survey(jax.device_count() if jax.default_backend() == "gpu" else 0, fingerprints)
+
+
+class Feeds:
+    """Keeps the data of running trials and of the latest one, and frees the rest."""
+
+    def __init__(self, fingerprints: dict[str, str]) -> None:
+        self._fingerprints = fingerprints
+        self._loaded: weakref.WeakValueDictionary[tuple, Feed] = weakref.WeakValueDictionary()
+        self._latest: Feed | None = None
+        self._lock = threading.Lock()
+
+    def get(self, config: ConfigDict, varied: Values) -> Feed:
+        key = (loading_key(flatten(config)), config.train.parallel, config.train.features)
+        with self._lock:
+            self._latest = self._loaded.get(key)
+            if self._latest is None:
+                dataset = load_dataset(config.data)
+                expected = self._fingerprints.get(loading_key(varied), dataset.fingerprint)
+                if dataset.fingerprint != expected:
+                    raise InputError(f"the data in {config.data.root} changed during the sweep")
+                layout = devices.make_layout(config.train.parallel)
+                self._latest = self._loaded[key] = Feed(dataset, layout, config.train.features)
+            return self._latest

@@ -1,0 +1,52 @@
+"""How worker processes start and stop, and which device each one gets."""
+
+import collections
+import multiprocessing
+import multiprocessing.forkserver
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+
+def context() -> Any:
+    """On Linux, workers fork from a server that has imported JAX without starting it."""
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload(["common.sweeps.worker"])
+    # Newer Pythons copy these, which may hold a password, to the server's command line.
+    arguments, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        multiprocessing.forkserver.ensure_running()
+    finally:
+        sys.argv = arguments
+    return multiprocessing.get_context("forkserver")
+
+
+def follow_parent() -> None:
+    """In a child: leaves Ctrl-C to the parent, and receives SIGTERM once the parent is gone."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            while True:  # A run that is just ending takes one signal for itself.
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(0.5)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def environments(gpus: int, workers: int | None) -> list[dict[str, str]]:
+    """One for each worker: by default a worker for each GPU, or one where there is none."""
+    if not gpus:
+        return [{} for _ in range(workers or 1)]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else list(map(str, range(gpus)))
+    given = [names[n % gpus].strip() for n in range(workers or gpus)]
+    sharing = collections.Counter(given)
+    # Left alone, the first worker on a GPU would reserve three quarters of it.
+    modest = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    return [{"CUDA_VISIBLE_DEVICES": n} | (modest if sharing[n] > 1 else {}) for n in given]

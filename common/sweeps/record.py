@@ -1,0 +1,117 @@
+"""sweep.json, and whether a command may go on with the sweep that it describes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from optuna.distributions import distribution_to_json
+
+from common import files, workdir
+from common.errors import InputError
+from common.sweeps.plan import Plan, Point
+
+FORMAT_VERSION = 1
+NAME = "sweep.json"
+STUDY_FOLDER = "study"
+# A finished trial is not trained further, so unlike a run a sweep cannot change its epochs.
+MAY_CHANGE = workdir.MAY_CHANGE - {"train.epochs"}
+KEYS = ("method", "fields", "seeds", "draws", "points", "base", "data", "storage", "study_id")
+
+Record = dict[str, Any]
+
+
+def describe(plan: Plan, fingerprints: dict[str, str], storage: str) -> Record:
+    record = {
+        "format_version": FORMAT_VERSION,
+        "name": plan.path.stem,
+        "method": plan.method.name,
+        "fields": plan.fields,
+        "rows": plan.rows or None,
+        "published": plan.published,
+        "seeds": plan.seeds,
+        "sampler": plan.sampler,
+        "draws": plan.draws,
+        "space": {n: json.loads(distribution_to_json(d)) for n, d in plan.space.items()},
+        "pruner": _settings(plan.pruner),
+        "storage": storage,
+        "data": fingerprints,
+        "base": plan.base,
+        "points": plan.points,
+    }
+    return json.loads(json.dumps(record))
+
+
+def _settings(pruner: Any) -> Any:
+    """A pruner's class and arguments, also of a pruner that wraps another."""
+    if not hasattr(pruner, "prune"):
+        return pruner if isinstance(pruner, int | float | str) else None
+    fields = {name.lstrip("_"): _settings(value) for name, value in vars(pruner).items()}
+    return f"{type(pruner).__name__}({', '.join(f'{n}={v}' for n, v in fields.items())})"
+
+
+def read(folder: Path) -> Record | None:
+    """The record of the sweep to resume, or None where `folder` is new. Changes nothing."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; --workdir must be a folder")
+    # One listing, because another command may be starting the same sweep just now.
+    names = {path.name for path in folder.glob("*")}
+    if NAME not in names:
+        if names - {STUDY_FOLDER, NAME + files.PARTIAL}:
+            raise InputError(
+                f"{folder} has files in it and is not a sweep's folder, so it was left alone. "
+                "Give a new or empty folder as --workdir"
+            )
+        return None
+    try:
+        record = json.loads((folder / NAME).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {folder / NAME}: {error}") from error
+    if isinstance(record, dict) and "format_version" in record:
+        _check_version(record, str(folder))
+        if set(KEYS) <= set(record):
+            return record
+    raise InputError(f"{folder} is not a sweep's folder: its {NAME} is not one of ours")
+
+
+def _check_version(record: Record, place: str) -> None:
+    if record["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{place} has format version {record['format_version']}, and this release reads "
+            f"version {FORMAT_VERSION}; upgrade the package"
+        )
+
+
+def check_same(before: Record, now: Record, plan: Plan, place: str, flag: str) -> None:
+    """Raises InputError unless `now` is `before` with at most more points, draws or seeds."""
+    _check_version(before, place)
+    if changes := _changes(before, now, plan):
+        raise InputError(
+            f"{place} holds another sweep:\n  " + "\n  ".join(changes) + "\n"
+            f"Put these back to resume it, or give another {flag}"
+        )
+
+
+def _changes(before: Record, now: Record, plan: Plan) -> list[str]:
+    def differ(old: Record, new: Record, names: Any) -> list[str]:
+        return [f"{n}: {old[n]!r} there, {new[n]!r} now" for n in names if old[n] != new[n]]
+
+    if found := differ(before, now, ["method"]):
+        return found
+    found = differ(before, now, ("fields", "sampler", "space", "pruner", "storage"))
+    shared = [name for name in before["base"] if name in now["base"] and name not in MAY_CHANGE]
+    found += differ(before["base"], now["base"], shared)
+    if not (plan.seeds_apart and set(before["seeds"]) <= set(now["seeds"])):
+        found += differ(before, now, ["seeds"])
+    if now["draws"] < before["draws"]:
+        found += differ(before, now, ["draws"])
+    if found:  # These would also explain the differences below.
+        return found
+    kept = {point.key for point in plan.points}
+    gone = [point for each in before["points"] if (point := Point(*each)).key not in kept]
+    found = [f"the point {point} is no longer in the grid" for point in gone[:5]]
+    found += [f"and {len(gone) - 5} more points"] if len(gone) > 5 else []
+    return found + [
+        f"the data's fingerprint: {old} there, {now['data'][key]} now"
+        for key, old in before["data"].items()
+        if now["data"].get(key, old) != old
+    ]

@@ -1,0 +1,86 @@
+"""trials.csv, and the ranking of its points."""
+
+import csv
+import dataclasses
+import io
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+from optuna.trial import TrialState
+
+from common import files
+from common.metrics import selection_score
+from common.results import Results
+from common.sweeps.ledger import Ledger
+from common.sweeps.plan import Point
+
+NAME = "trials.csv"
+STATES = {
+    TrialState.WAITING: "waiting",
+    TrialState.RUNNING: "unfinished",
+    TrialState.COMPLETE: "unfinished",  # Never shown: each of its seeds has results.
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    trial: int
+    state: str
+    point: Point
+    seed: int
+    results: Results
+    workdir: str
+    error: str
+
+
+def read_rows(ledger: Ledger) -> list[Row]:
+    rows = []
+    for job, trial in ledger.jobs():
+        for seed in job.seeds:
+            results = trial.user_attrs.get("results", {}).get(str(seed), {})
+            state = "complete" if results else STATES[trial.state]
+            error = " ".join(trial.user_attrs.get("error", "").split()) if state == "failed" else ""
+            rows.append(
+                Row(job.number(seed), state, job.point, seed, results, job.workdir(seed), error)
+            )
+    return rows
+
+
+def write(folder: Path, fields: list[str], rows: list[Row]) -> None:
+    scores = [
+        {f"{split}_{name}": x for split, found in row.results.items() for name, x in found.items()}
+        for row in rows
+    ]
+    metrics = dict.fromkeys(["val_mIoU", *(name for found in scores for name in found)])
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["trial", "state", "row", "seed", *fields, *metrics, "workdir", "error"])
+    for row, found in zip(rows, scores, strict=True):
+        cells = [row.trial, row.state, row.point.row, row.seed, *map(row.point.values.get, fields)]
+        writer.writerow(map(_cell, [*cells, *map(found.get, metrics), row.workdir, row.error]))
+    with files.replacing(folder / NAME) as file:
+        file.write(text.getvalue().encode(errors="backslashreplace"))
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value
+    return json.dumps(value) if isinstance(value, list | tuple) else value
+
+
+def best(rows: list[Row]) -> tuple[Point, float] | None:
+    """The highest mean val score, among the points that have completed every seed."""
+    by_point: dict[str, list[Row]] = {}
+    for row in rows:
+        by_point.setdefault(row.point.key, []).append(row)
+    means = [
+        (seeds[0].point, statistics.fmean(selection_score(row.results["val"]) for row in seeds))
+        for seeds in by_point.values()
+        if all(row.state == "complete" for row in seeds)
+    ]
+    return max(means, key=lambda pair: pair[1], default=None)

@@ -1,0 +1,150 @@
+"""A worker: takes trials from the study and trains them until none is left."""
+
+import concurrent.futures
+import dataclasses
+import logging
+import os
+import signal
+import statistics
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import Trial, TrialState
+
+from common import experiment, step
+from common.errors import Interrupted, ReportedError, reported
+from common.messages import log, show_messages
+from common.metrics import selection_score
+from common.results import Results
+from common.run import Hooks
+from common.sweeps import processes
+from common.sweeps.ledger import Job, Ledger
+from common.sweeps.loading import Feeds
+from common.sweeps.plan import Plan
+from common.sweeps.storage import DATABASE_ERRORS, Storage
+from common.sweeps.together import Lockstep
+
+
+@dataclasses.dataclass(frozen=True)
+class Assignment:
+    """All that a worker is told. It travels by pipe, never on a command line."""
+
+    plan: Plan
+    storage: Storage
+    folder: Path
+    fingerprints: dict[str, str]
+    together: int = 1
+
+
+def main(assignment: Assignment, name: str, environment: dict[str, str]) -> None:
+    """The whole life of a worker process."""
+    os.environ.update(environment)  # JAX has been imported, but has not yet looked for devices.
+    show_messages()
+    log.setLevel(logging.WARNING)
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    processes.follow_parent()
+    with reported(), assignment.storage.explained():
+        Worker(assignment, name, stopping).work()
+
+
+class Worker:
+    def __init__(self, assignment: Assignment, name: str, stopping: threading.Event) -> None:
+        self.plan, self.folder = assignment.plan, assignment.folder
+        self.name, self.stopping, self.together = name, stopping, assignment.together
+        self.ledger = Ledger(self.plan, assignment.storage, self.folder)
+        self.feeds = Feeds(assignment.fingerprints)
+
+    def work(self) -> None:
+        if self.together == 1:
+            self._take_trials(step.compiled_step)
+            return
+        lockstep = Lockstep(self.together)
+
+        def lane() -> None:
+            with lockstep.member():
+                self._take_trials(lockstep.make_step)
+
+        with concurrent.futures.ThreadPoolExecutor(self.together) as threads:
+            for ended in [threads.submit(lane) for _ in range(self.together)]:
+                ended.result()
+
+    def _take_trials(self, make_step: Callable) -> None:
+        while not self.stopping.is_set():
+            with self.ledger.claim(self.name) as trial:
+                if trial is None:
+                    return
+                self._settle(trial, make_step)
+
+    def _settle(self, trial: Trial, make_step: Callable) -> None:
+        """Runs the trial's seeds, and tells the study their mean val score or why there is none."""
+        job, study = Job.of(trial, self.plan), self.ledger.study
+        results: dict[str, Results] = dict(trial.user_attrs.get("results", {}))
+        try:
+            for seed in job.seeds:
+                if str(seed) not in results:
+                    results[str(seed)] = self._train(trial, job, seed, make_step)
+                    trial.set_user_attr("results", dict(results))
+        except Interrupted:
+            self.stopping.set()
+            trial.set_user_attr("owner", None)
+        except optuna.TrialPruned:
+            study.tell(trial, state=TrialState.PRUNED, skip_if_finished=True)
+        except _Failed as failure:
+            trial.set_user_attr("error", str(failure))
+            study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
+        else:
+            mean = statistics.fmean(selection_score(each["val"]) for each in results.values())
+            study.tell(trial, mean, skip_if_finished=True)
+
+    def _train(self, trial: Trial, job: Job, seed: int, make_step: Callable) -> Results:
+        try:
+            config = self.plan.config(job.point.values, seed)
+            hooks = Hooks(make_step=self._stoppable(make_step), quiet=True)
+            if self.plan.pruner is not None and seed == job.seeds[0]:
+                hooks = dataclasses.replace(
+                    hooks, on_validation=_pruning(trial, config.train.epochs)
+                )
+            feed, folder = self.feeds.get(config, job.point.values), self.folder / job.workdir(seed)
+            results = experiment.train_and_evaluate(self.plan.method, config, folder, hooks, feed)
+        except (Interrupted, optuna.TrialPruned, *DATABASE_ERRORS):
+            raise
+        except ReportedError as error:
+            raise _Failed(error) from error
+        except Exception as error:  # Such as a full GPU. The other trials go on.
+            log.exception("Trial %d met an unexpected error:", job.number(seed))
+            raise _Failed(f"{type(error).__name__}: {error}") from error
+        return {split: results[split] for split in ("val", "test") if split in results}
+
+    def _stoppable(self, make_step: Callable) -> Callable:
+        """The loop hears SIGTERM only in the main thread, and only once it is training."""
+
+        def make_stoppable(*arguments: Any) -> Callable:
+            train_step = make_step(*arguments)
+
+            def stoppable_step(*inputs: Any) -> Any:
+                if self.stopping.is_set():
+                    raise Interrupted("stopped by SIGTERM")
+                return train_step(*inputs)
+
+            return stoppable_step
+
+        return make_stoppable
+
+
+class _Failed(Exception):
+    """A trial's own failure, unlike one of the study's storage."""
+
+
+def _pruning(trial: Trial, epochs: int) -> Callable[[int | None, int, float], None]:
+    def on_validation(stage: int | None, epoch: int, score: float) -> None:
+        with warnings.catch_warnings(action="ignore"):  # A resumed trial repeats some epochs.
+            trial.report(score, ((stage or 1) - 1) * epochs + epoch)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+
+    return on_validation
