@@ -55,6 +55,16 @@ def benchmark_of(run: SavedRun) -> Benchmark:
     return BENCHMARKS[run.method, run.data_name]
 
 
+def data_title(run: SavedRun) -> str:
+    """A benchmark's config can be pointed at any folder, so its name needs its test set."""
+    if run.synthetic:
+        return "synthetic data"
+    count = run.results.get("test", {}).get("count")
+    if any(data == run.data_name and count in b.test_counts for (_, data), b in BENCHMARKS.items()):
+        return NAMES[run.data_name]
+    return Path(run.config["data.root"]).name or "custom data"
+
+
 def why_not_comparable(run: SavedRun) -> str:
     """Why a finished run's figures cannot stand beside a paper's; empty where they can."""
     if run.data_name not in NAMES:

@@ -33,6 +33,11 @@ class Trial:
     values: dict[str, str] = dataclasses.field(default_factory=dict)  # The sweep's, as written.
     error: str = ""
 
+    @property
+    def point(self) -> tuple:
+        """What the seeds of one setting in a sweep have in common."""
+        return self.sweep, self.row, tuple(self.values.values())
+
 
 def read_folders(folders: Sequence[Path]) -> list[Trial]:
     """A folder that is named twice, or also belongs to a named sweep, is read once."""
@@ -94,7 +99,7 @@ def _read_trial(sweep: Sweep, line: dict[str, str]) -> Trial:
         if state == COMPLETE:
             state, error = "unreadable", str(fault)
     row = line.get("row", "")
-    # A spreadsheet would run a name such as "+ intra", so trials.csv may have it quoted.
+    # trials.csv puts an apostrophe before a name such as "+ intra", which a spreadsheet would run.
     row = row if row in sweep.rows else row.removeprefix("'")
     values = {field: line.get(field, "") for field in sweep.fields}
     return Trial(f"{sweep.name}, trial {line['trial']}", state, run, sweep, row, values, error)

@@ -96,15 +96,16 @@ def as_markdown(tables: Sequence[Table], remarks: Sequence[str]) -> str:
 
 
 def as_latex(tables: Sequence[Table], remarks: Sequence[str]) -> str:
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
         header, *body = rows = _aligned(table, _latex, r"\quad ")
         lines += [r"\begin{table*}", r"\centering\footnotesize"]
         lines += [rf"\caption{{{_latex(' '.join([table.title + '.', *table.notes]))}}}"]
+        lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
         lines += [rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule"]
         lines += [" & ".join(header) + r" \\", r"\midrule"]
         lines += [" & ".join(cells) + r" \\" for cells in body]
-        lines += [r"\bottomrule", r"\end{tabular}"]
+        lines += [r"\bottomrule", r"\end{tabular}}"]
         if differences := table.differences:
             text = _latex(" ".join([f"{DIFFERENCES}:", *differences]))
             lines += [rf"\par\smallskip\parbox{{\linewidth}}{{{text}}}"]

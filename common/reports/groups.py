@@ -24,12 +24,16 @@ class Score(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Group:
-    """One experiment. `trial` is the first of it, and `runs` has one finished run for each seed."""
+    """One experiment. `runs` has one finished run for each seed among its `trials`."""
 
-    trial: Trial
+    trials: list[Trial]
     runs: list[SavedRun]
     label: str = ""
-    repeats: int = 0
+    lacks_seeds: bool = False
+
+    @property
+    def trial(self) -> Trial:
+        return self.trials[0]
 
     @property
     def run(self) -> SavedRun:
@@ -72,25 +76,28 @@ class Group:
 
 
 def group_trials(trials: Sequence[Trial]) -> list[list[Group]]:
-    """The complete trials, in one list for each set of queries, with the best on val first."""
+    """The complete trials, in one list for each set of queries, with the best on val first.
+
+    A sweep's point that lacks some of its seeds comes last: those that failed or were pruned were
+    likely its worst.
+    """
     groups: dict[tuple, Group] = {}
-    names: dict[tuple, list[str]] = {}
     for trial in trials:
         if trial.state == COMPLETE and (run := trial.run):
-            sweep = trial.sweep if trial.row else None
-            key = sweep, trial.row, run.fingerprint, tuple(sorted(run.settings.items()))
-            group = groups.setdefault(key, Group(trial, []))
-            if any(other.config["seed"] == run.config["seed"] for other in group.runs):
-                group.repeats += 1  # Counting it would shrink the spread.
-            else:
+            published = trial.sweep.published if trial.sweep else ""
+            key = published, trial.row, run.fingerprint, tuple(sorted(run.settings.items()))
+            group = groups.setdefault(key, Group([], []))
+            group.trials.append(trial)
+            # Counting a seed twice would shrink the spread.
+            if all(other.config["seed"] != run.config["seed"] for other in group.runs):
                 group.runs.append(run)
-                names.setdefault(key, []).append(trial.name)
-    several = len({trial.sweep for trial in trials}) > 1
+    stopped = {trial.point for trial in trials if trial.sweep and trial.state != COMPLETE}
     alike: dict[tuple, list[Group]] = {}
-    for key, group in groups.items():
-        group.label = _label(group, names[key], trials, several)
+    for group in groups.values():
+        group.label = _label(group, trials) if group.trial.sweep else _own_label(group, trials)
+        group.lacks_seeds = group.trial.point in stopped
         alike.setdefault(_queries_key(group), []).append(group)
-    return [sorted(members, key=lambda group: -group.val_score) for members in alike.values()]
+    return [sorted(own, key=lambda g: (g.lacks_seeds, -g.val_score)) for own in alike.values()]
 
 
 def _queries_key(group: Group) -> tuple:
@@ -104,16 +111,23 @@ def _queries_key(group: Group) -> tuple:
     return tuple(key)
 
 
-def _label(group: Group, names: list[str], trials: Sequence[Trial], several: bool) -> str:
+def _own_label(group: Group, trials: Sequence[Trial]) -> str:
+    """The folders' names, as a pattern where one fits them and no others."""
+    names = [trial.name for trial in group.trials]
+    shared = os.path.commonprefix(names)
+    fits = shared and sum(trial.name.startswith(shared) for trial in trials) == len(names)
+    return f"{shared}*" if fits and names[1:] else ", ".join(names)
+
+
+def _label(group: Group, trials: Sequence[Trial]) -> str:
+    """The row's name, and the fields that it does not settle."""
     trial = group.trial
-    if trial.sweep is None:
-        shared = os.path.commonprefix(names)
-        return names[0] if len(names) == 1 else f"{shared}*" if shared else ", ".join(names)
-    # A field that the row's name settles is left out.
     peers = [t for t in trials if t.sweep == trial.sweep and t.row == trial.row]
     parts = [trial.row] if trial.row else []
-    for field in trial.sweep.fields:
-        if not trial.row or any(t.values.get(field) != trial.values[field] for t in peers):
-            value = group.runs[0].config.get(field, trial.values[field])
+    for field, text in trial.values.items():
+        if not trial.row or any(peer.values.get(field) != text for peer in peers):
+            value = group.runs[0].config.get(field, text)
             parts.append(f"{field}={value:.4g}" if isinstance(value, float) else f"{field}={value}")
-    return ": ".join(filter(None, [trial.sweep.name * (several or not parts), ", ".join(parts)]))
+    named = not parts or any(other.sweep != trial.sweep for other in trials)
+    prefix = trial.sweep.name if trial.sweep and named else ""
+    return ": ".join(filter(None, [prefix, ", ".join(parts)]))

@@ -121,19 +121,18 @@ def read_run(folder: Path) -> SavedRun:
         if not path.exists():
             return SavedRun(folder, config, *facts, {}, {})
         results = json.loads(path.read_text(encoding="utf-8-sig"))
-        selection_score(results["val"])
-        return SavedRun(
-            folder, config, *facts, _scored(results), _scored(results.get("stage1", {}))
-        )
+        final, first = _scored(results), _scored(results.get("stage1", {}))
+        if "val" not in final:
+            raise ValueError("it has no score on val")
+    return SavedRun(folder, config, *facts, final, first)
 
 
 def _scored(results: dict[str, Any]) -> dict[str, Metrics]:
     """The splits that had labels to score against."""
-    return {
-        split: _numbers(results[split])
-        for split in ("val", "test")
-        if split in results and results[split]["count"]
-    }
+    splits = [split for split in ("val", "test") if split in results and results[split]["count"]]
+    for split in splits:
+        selection_score(results[split])  # Raises where there is none.
+    return {split: _numbers(results[split]) for split in splits}
 
 
 def _numbers(fields: dict[str, Any]) -> dict[str, float]:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from common.metrics import THRESHOLDS
 from common.papers import benchmarks, protocol
@@ -50,11 +49,7 @@ class Table:
 
     @property
     def data(self) -> str:
-        run = self.rows[0].group.run
-        if run.synthetic:
-            return "synthetic data"
-        own = PurePath(run.config["data.root"]).name or "custom data"
-        return benchmarks.NAMES.get(run.data_name, own)
+        return benchmarks.data_title(self.rows[0].group.run)
 
     @property
     def title(self) -> str:
@@ -75,13 +70,15 @@ class Table:
             )
         if any(not row.group.queries for row in shown):
             notes.append("A row without its truth and prediction files has no interval.")
+        if any(row.group.lacks_seeds for row in self.rows):
+            notes.append("Rows with a seed that did not complete are ranked after the others.")
         if self.split == "val":
             notes.append(
                 "No test split was scored. Val chose the checkpoints, so it flatters them."
             )
         if "point_hit" in self.metrics("val") + self.metrics(self.split):
             notes.append("point_hit is how often the middle half of a prediction holds the point.")
-        if repeats := sum(row.group.repeats for row in self.rows):
+        if repeats := sum(len(g.trials) - len(g.runs) for g in self.ranked):
             notes.append(f"Runs left out for repeating another's config and seed: {repeats}.")
         if len(shown) < len(self.rows):
             notes.append(
