@@ -8,7 +8,7 @@ TFDS = [
     "importlib_resources",
 ]
 POSTGRES = ["psycopg[binary]>=3.2"]
-TEST = ["pytest>=8", "pytest-xdist", "hypothesis", *TFDS, *POSTGRES]
+TEST = ["pytest>=8", "pytest-xdist", "hypothesis", "markdown-it-py", *TFDS, *POSTGRES]
 
 setup(
     name="cotel-jax",

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from common.products import linear
+
 
 class BidirectionalGru(nn.Module):
     """Both directions' last states, side by side. Gates and biases are as in PyTorch's `nn.GRU`.
@@ -39,7 +41,7 @@ class BidirectionalGru(nn.Module):
             return jnp.where(real[..., None], updated, state), None
 
         in_time, real = words.swapaxes(0, 1), mask.T
-        forward, backward = (in_time @ input_kernel[d] + input_bias[d] for d in (0, 1))
+        forward, backward = (linear(in_time, input_kernel[d]) + input_bias[d] for d in (0, 1))
         steps = jnp.stack([forward, backward[::-1]], 1), jnp.stack([real, real[::-1]], 1)
         last, _ = jax.lax.scan(advance, jnp.zeros((2, len(words), self.width), words.dtype), steps)
         return jnp.concatenate([last[0], last[1]], axis=-1)

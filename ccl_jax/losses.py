@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from common import spans
-from common.numerics import masked_logsumexp, masked_mean, safe_log, unit
+from common.numerics import masked_logsumexp, masked_mean, maximum, safe_log, unit
 
 
 def clips_inside(span: Float[Array, "*n 2"], num_clips: int) -> Bool[Array, "*n clips"]:
@@ -48,7 +48,7 @@ def giou_loss(predicted: Float[Array, "*n 2"], target: Float[Array, "*n 2"]) -> 
     """The other half: 1 - IoU, plus the share of the two spans' hull that neither covers."""
     shared, union = spans.intersection_and_union(predicted, target)
     both = jnp.concatenate([predicted, target], axis=-1)
-    hull = both.max(axis=-1) - both.min(axis=-1)
+    hull = maximum(both, axis=-1) + maximum(-both, axis=-1)
     return 1 - shared / union.clip(1e-9) + (hull - union) / hull.clip(1e-9)
 
 

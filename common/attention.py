@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from common.dropout import Dropout, Keys
 from common.numerics import EXCLUDED, unit
+from common.products import linear
+from common.softmax import weighted_values
 
 
 class HeadProjection(nn.Module):
@@ -56,15 +58,16 @@ class Attention(nn.Module):
         )
         wo, bo = HeadProjection((*split, dim), (dim,), dim, name="out")(dtype)
 
-        foldable = self.fold and self.cosine_scale is None
-        few_queries = foldable and num_queries < num_keys and self.heads * num_queries < dim
-        few_keys = foldable and num_keys < num_queries and self.heads * num_keys < dim
+        dot = self.cosine_scale is None  # A cosine needs each projected key's and query's length.
+        few_queries = self.fold and num_queries < num_keys and self.heads * num_queries < dim
+        few_keys = self.fold and dot and num_keys < num_queries and self.heads * num_keys < dim
         scale = split[1] ** -0.5
 
         def project(x: Array, kernel: Array, bias: Array) -> Float[Array, "batch heads n width"]:
-            return (jnp.einsum("bnd,dhe->bnhe", x, kernel) + bias).transpose(0, 2, 1, 3)
+            projected = linear(x, kernel.reshape(dim, dim)).reshape(*x.shape[:2], *split)
+            return (projected + bias).transpose(0, 2, 1, 3)
 
-        if few_queries:  # The key's bias adds one constant to a row, which softmax ignores.
+        if few_queries and dot:  # The key's bias adds one constant to a row, which softmax ignores.
             folded = jnp.einsum("bhqe,dhe->bhqd", project(queries, wq, bq) * scale, wk)
             logits = jnp.einsum("bhqd,bkd->bhqk", folded, memory)
         elif few_keys:
@@ -81,7 +84,8 @@ class Attention(nn.Module):
         if mask is not None:
             logits = jnp.where(mask[:, None, None, :], logits, EXCLUDED)
         weights = jax.nn.softmax(logits)
-        dropped = Dropout(self.dropout)(weights, keys).astype(dtype)
+        dropout = Dropout(self.dropout)
+        dropped = dropout(weights, keys).astype(dtype)
 
         if few_keys:
             folded = jnp.einsum("bhke,hed->bhkd", project(memory, wv, bv), wo)
@@ -89,6 +93,12 @@ class Attention(nn.Module):
         if few_queries:  # After dropout a row of weights no longer sums to 1, so the bias scales.
             mixed = jnp.einsum("bhqd,dhe->bhqe", jnp.einsum("bhqk,bkd->bhqd", dropped, memory), wv)
             mixed += dropped.sum(-1, keepdims=True) * bv[:, None]
+        elif self.fold and mask is None and num_queries == num_keys:
+            # Among clips. XLA computes `weights` above only if the caller reads them.
+            keep, v = dropout.mask(logits.shape, keys), project(memory, wv, bv)
+            mixed = weighted_values(q * scale, k, v, keep, self.cosine_scale)
+            mixed = mixed if keep is None else mixed * (1 / (1 - self.dropout))
         else:
             mixed = jnp.einsum("bhqk,bhke->bhqe", dropped, project(memory, wv, bv))
-        return jnp.einsum("bhqe,hed->bqd", mixed, wo) + bo, weights
+        joined = mixed.transpose(0, 2, 1, 3).reshape(queries.shape)
+        return linear(joined, wo.reshape(dim, dim)) + bo, weights

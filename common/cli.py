@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from common import devices, experiment, predictor
+from common.allocator import reuse_freed_memory
 from common.config import load_config
 from common.errors import InputError, reported
 from common.flags import Parser
@@ -26,6 +27,7 @@ examples:
 
 
 def main(method: Method, config_prefix: str = "", argv: Sequence[str] | None = None) -> None:
+    reuse_freed_memory()
     show_messages()
     with reported():
         parser = _parser(f"python -m {method.name}_jax.main", method.name, config_prefix)

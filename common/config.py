@@ -16,6 +16,16 @@ from ml_collections import ConfigDict
 from common.data.limits import MAX_CLIPS
 from common.errors import InputError
 
+FORMAT_VERSION = 1  # Of work directories and sweep folders.
+# Where the files are and how the work is scheduled, which changes no result. The data may move
+# because it is known by its fingerprint.
+INCIDENTAL = {
+    *(f"data.{name}" for name in ("root", "features", "text_features", "word_vectors")),
+    *(f"data.{name}" for name in ("tfds_dir", "cache_dir")),
+    *(f"train.{name}" for name in ("parallel", "features", "remat", "log_steps", "profile_steps")),
+    *(f"train.{name}" for name in ("checkpoint_epochs", "checkpoint_minutes")),
+}
+
 Rule = tuple[Callable[[Any], bool], str]
 POSITIVE: Rule = (lambda value: value > 0, "greater than 0")
 NOT_NEGATIVE: Rule = (lambda value: value >= 0, "0 or more")
@@ -141,7 +151,7 @@ def overridden(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
 
 
 def _typed(name: str, given: Any, kind: type) -> Any:
-    value = given.tolist() if isinstance(given, np.generic | np.ndarray) else given
+    value: Any = given.tolist() if isinstance(given, np.generic | np.ndarray) else given
     if isinstance(given, str) and kind is not str:
         try:
             value = ast.literal_eval(given.strip().capitalize() if kind is bool else given.strip())
@@ -150,7 +160,7 @@ def _typed(name: str, given: Any, kind: type) -> Any:
     if kind is tuple:
         value = value if isinstance(value, list | tuple) else (value,)
         if all(isinstance(item, numbers.Real) for item in value):
-            return tuple(float(item) for item in value)
+            return tuple(map(float, value))
     elif type(value) is kind or (kind is float and type(value) is int):
         return kind(value)
     elif kind is bool and value in (0, 1):

@@ -38,8 +38,11 @@ class Dropout(nn.Module):
 
     rate: float
 
-    def __call__(self, x: Float[Array, "batch ..."], keys: Keys) -> Float[Array, "batch ..."]:
+    def mask(self, shape: tuple[int, ...], keys: Keys) -> Bool[Array, "batch ..."] | None:
         if keys is None or self.rate == 0:
-            return x
-        keep = keep_mask(keys, zlib.crc32("/".join(self.path).encode()), x.shape[1:], self.rate)
-        return jnp.where(keep, x * (1 / (1 - self.rate)), 0)
+            return None
+        return keep_mask(keys, zlib.crc32("/".join(self.path).encode()), shape[1:], self.rate)
+
+    def __call__(self, x: Float[Array, "batch ..."], keys: Keys) -> Float[Array, "batch ..."]:
+        keep = self.mask(x.shape, keys)
+        return x if keep is None else jnp.where(keep, x * (1 / (1 - self.rate)), 0)

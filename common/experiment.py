@@ -8,9 +8,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from common import baselines, check, devices, files, results, workdir
+from common import baselines, check, comparison, devices, files, results, workdir
 from common.checkpoints import Checkpoints
-from common.config import flatten, overridden
+from common.config import INCIDENTAL, flatten, overridden
 from common.data.load import load_dataset
 from common.errors import InputError, TrainingError
 from common.feed import Feed
@@ -20,7 +20,7 @@ from common.run import Hooks, Method, Run
 from common.step import Params
 
 # The fields that --mode=eval and --mode=predict accept: none changes what the weights mean.
-EVALUATION_FIELDS = workdir.MAY_CHANGE | {"data.name", "train.batch_size", "train.dtype"}
+EVALUATION_FIELDS = INCIDENTAL | {"data.name", "train.batch_size", "train.dtype"}
 
 
 def checked(method: Method, config: ConfigDict) -> ConfigDict:
@@ -148,4 +148,6 @@ def _finish(method: Method, run: Run, stages: list[Params]) -> Results:
             rows[f"{last}, best fixed window"] = baseline
         synthetic = " (synthetic data)" if run.config.data.name == "demo" else ""
         print(f"{method.name.upper()}{synthetic}, {run.workdir}\n{results.table(rows)}", flush=True)
+        if beside_the_paper := comparison.after_run(run.workdir):
+            print(f"\n{beside_the_paper}", flush=True)
     return outcome

@@ -13,9 +13,14 @@ from common.attention import Attention
 from common.data.types import PADDING, UNKNOWN
 from common.devices import compute_dtype
 from common.dropout import Dropout, Keys
-from common.numerics import unit
+from common.numerics import inverse_length
+from common.products import linear
 
 BlockType = TypeVar("BlockType", bound=type[nn.Module])
+
+
+def _dot(x: Array, kernel: Array, *_: object, **__: object) -> Array:
+    return linear(x, kernel)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Sizes:
         )
 
     def dense(self, name: str, width: int | None = None) -> nn.Dense:
-        return nn.Dense(width or self.dim, dtype=self.dtype, name=name)
+        return nn.Dense(width or self.dim, dtype=self.dtype, dot_general=_dot, name=name)
 
     def norm(self, name: str) -> nn.LayerNorm:
         return nn.LayerNorm(epsilon=1e-5, dtype=self.dtype, name=name)
@@ -94,7 +99,14 @@ class ClipProjection(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Inputs) -> Float[Array, "batch clips dim"]:
-        clips = self.sizes.dense("linear")(unit(inputs.clips) * inputs.clips.shape[-1] ** 0.5)
+        scale = inverse_length(inputs.clips) * inputs.clips.shape[-1] ** 0.5
+
+        def scaled_dot(x: Array, kernel: Array, *_: object, **__: object) -> Array:
+            return linear(x, kernel) * scale.astype(x.dtype)  # After the product, it is narrower.
+
+        sizes = self.sizes
+        dense = nn.Dense(sizes.dim, dtype=sizes.dtype, dot_general=scaled_dot, name="linear")
+        clips = dense(inputs.clips)
         return clips if inputs.slot is None else clips[inputs.slot]
 
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from common import devices, sampling, step, workdir
 from common.checkpoints import Checkpoint, Checkpoints
-from common.errors import InputError, Interrupted, TrainingError
+from common.errors import Interrupted, TrainingError
 from common.feed import Batch, Tables
 from common.interruption import stop_requests
 from common.logs import MetricLog
@@ -36,13 +36,7 @@ def fit(task: Task, run: Run, after: Fitted | None = None) -> Fitted:
     devices.wait_for_hosts("restored")
     if saved is None:
         saved = _start(task, run, after)
-    epochs_done = saved.progress.step / task.steps_per_epoch
-    if epochs_done > run.config.train.epochs:
-        raise InputError(
-            f"{run.workdir} has already trained for {epochs_done:g} epochs, so train.epochs "
-            f"cannot be {run.config.train.epochs}. Use another --workdir for a shorter run"
-        )
-    if epochs_done < run.config.train.epochs:
+    if saved.progress.step < run.config.train.epochs * task.steps_per_epoch:
         saved = _Loop(task, run, checkpoints, saved).train()
         devices.wait_for_hosts("trained")
     last = step.State(**saved.latest).weights

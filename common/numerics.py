@@ -8,10 +8,19 @@ from jaxtyping import Array, Bool, Float
 EXCLUDED = -1e9
 
 
+def inverse_length(x: Float[Array, "*n dim"]) -> Float[Array, "*n 1"]:
+    x = x.astype(jnp.float32)
+    return jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-12)
+
+
 def unit(x: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
     """`x` at length 1, in float32. A zero vector stays zero."""
-    x = x.astype(jnp.float32)
-    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-12)
+    return x * inverse_length(x)
+
+
+def maximum(x: Float[Array, "*n"], axis: int) -> Float[Array, "..."]:
+    """`x.max(axis)`, whose gradient is lost if XLA computes `x` twice with different rounding."""
+    return jnp.take_along_axis(x, x.argmax(axis, keepdims=True), axis).squeeze(axis)
 
 
 def masked_mean(

@@ -14,12 +14,11 @@ from ml_collections import ConfigDict
 
 from common import files
 from common.checkpoints import set_aside
-from common.config import flatten, overridden
+from common.config import FORMAT_VERSION, INCIDENTAL, flatten, overridden
 from common.data.types import Dataset, Lexicon
 from common.errors import InputError
 from common.messages import log
 
-FORMAT_VERSION = 1
 LOCK = "lock"
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "ml_collections", "numpy")
 # What config.json holds beside the config.
@@ -33,12 +32,6 @@ FACTS = (
     "text_dim",
 )
 PATHS = ("root", "word_vectors", "tfds_dir", "cache_dir")
-# These may differ on resuming. The data may move because its fingerprint is compared.
-MAY_CHANGE = {
-    *(f"data.{name}" for name in (*PATHS, "features", "text_features")),
-    *(f"train.{name}" for name in ("epochs", "parallel", "features", "remat", "log_steps")),
-    *(f"train.{name}" for name in ("checkpoint_epochs", "checkpoint_minutes", "profile_steps")),
-}
 
 
 def checkpoint_folder(workdir: Path, stage: int | None) -> Path:
@@ -102,10 +95,11 @@ def check_config(workdir: Path, config: ConfigDict, defaults: ConfigDict) -> dic
         return None
     record = read_record(workdir)
     before, now = flatten(stored_config(record, defaults)), flatten(config)
+    before["train.epochs"] = max(before["train.epochs"], now["train.epochs"])  # They may grow.
     changes = [
         f"  {name}: {before[name]!r} there, {now[name]!r} now"
         for name in before
-        if name not in MAY_CHANGE and before[name] != now[name]
+        if name not in INCIDENTAL and before[name] != now[name]
     ]
     if changes:
         raise InputError(

@@ -5,10 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from common.numerics import maximum
+
 
 def max_normalised_softmax(x: Float[Array, "batch clips"]) -> Float[Array, "batch clips"]:
     """Eq. 10: softmax divided by its largest value, in which the softmax's sum cancels."""
-    return jnp.exp(x - x.max(axis=-1, keepdims=True))
+    return jnp.exp(x - maximum(x, axis=-1)[:, None])
 
 
 def guide_clips(

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from common import layers
 from common.dropout import Dropout, Keys
 from common.layers import Inputs, Sizes
-from common.numerics import EXCLUDED, masked_mean, unit
+from common.numerics import EXCLUDED, inverse_length, masked_mean, maximum, unit
 from cotel_jax import guidance
 from cotel_jax.proposals import Proposals, max_pool
 
@@ -28,7 +28,7 @@ class Outputs(NamedTuple):
 
 def cosine(x: Float[Array, "batch n dim"], sentence: Float[Array, "batch dim"]) -> Array:
     """Eq. 6 and 9, for a sentence of length 1."""
-    return jnp.sum(unit(x) * sentence[:, None], axis=-1)
+    return jnp.sum(x * sentence[:, None], axis=-1) * inverse_length(x)[..., 0]
 
 
 class Interaction(nn.Module):
@@ -61,7 +61,8 @@ class Interaction(nn.Module):
         words, _ = block(sizes, name="among_words")(words, None, mask, keys)
         clips, _ = block(sizes, name="among_clips")(clips, None, None, keys)
 
-        sentence = jnp.where(mask[..., None], sizes.norm("word_norm")(words), EXCLUDED).max(axis=1)
+        words = jnp.where(mask[..., None], sizes.norm("word_norm")(words), EXCLUDED)
+        sentence = maximum(words, axis=1)
         return sizes.norm("clip_norm")(clips), sentence, masked_mean(attention, mask[..., None], 1)
 
 

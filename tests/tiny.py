@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ccl_jax import training as ccl
-from common.config import overridden
+from common.config import flatten, overridden
 from cotel_jax import training as cotel
 from tests.data.folders import jsonl, write
 
@@ -89,7 +89,7 @@ def config(method, root, **changes):
 
 
 def command(method, root, workdir, **changes):
-    flags = [f"--config.{k}={v}" for k, v in overrides(method, root, **changes).items()]
+    flags = [f"--config.{k}={v}" for k, v in flatten(config(method, root, **changes)).items()]
     start = [sys.executable, "-m", f"{method}_jax.main", f"--config={CONFIG_FILES[method]}"]
     return [*start, f"--workdir={workdir}", *flags]
 

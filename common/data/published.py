@@ -37,7 +37,10 @@ FILES = {
             "charades_train.json, charades_val.json, charades_test_ood.json",
             "https://github.com/yytzsy/grounding_changing_distribution, in Charades-CD",
         ),
-        _CHARADES_FEATURES,
+        (
+            "C3D features, as HDF5 or c3d/VID.npy",
+            f"as in the CCL paper; linked from {_2D_TAN}. Charades-STA's other features work too",
+        ),
     ],
     "activitynet": [
         (

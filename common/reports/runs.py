@@ -9,19 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from common.config import flatten
+from common.config import FORMAT_VERSION, INCIDENTAL, flatten
 from common.errors import InputError
 from common.metrics import Metrics, selection_score
-
-FORMAT_VERSION = 1
-# Where files are and how the work is scheduled. Runs that differ only in these are one experiment.
-INCIDENTAL = {
-    "seed",
-    *(f"data.{name}" for name in ("root", "features", "text_features", "word_vectors")),
-    *(f"data.{name}" for name in ("tfds_dir", "cache_dir")),
-    *(f"train.{name}" for name in ("parallel", "features", "remat", "log_steps", "profile_steps")),
-    *(f"train.{name}" for name in ("checkpoint_epochs", "checkpoint_minutes")),
-}
 
 
 @contextlib.contextmanager
@@ -73,7 +63,7 @@ class SavedRun:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.config.items() if name not in INCIDENTAL}
+        return {n: value for n, value in self.config.items() if n not in {"seed", *INCIDENTAL}}
 
     @functools.cached_property
     def log(self) -> list[dict[str, float]]:
