@@ -40,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _sweep(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     processes.context()  # The workers' imports, which take seconds, run beside those below.
+    from common import comparison
     from common.sweeps import plan, storage, supervisor, table
 
     folder = flags.workdir or Path("runs") / flags.config.stem
@@ -59,8 +60,9 @@ def _sweep(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
         if not any(row.state == "complete" for row in rows):
             raise TrainingError(f"no trial completed and {len(failed)} failed; {advice}")
         log.warning("warning: %d of %d trials failed; %s", len(failed), len(rows), advice)
+    print(comparison.summary([folder]))
     if best := table.best(rows):
-        print(f"Best on val, by the mean over seeds: {best[0]}, with {best[1]:.2f}")
+        print(f"\nBest on val, by the mean over seeds: {best[0]}, with {best[1]:.2f}")
 
 
 def _parser() -> Parser:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import weakref
 from typing import NamedTuple
 
@@ -37,9 +36,11 @@ def survey(plan: Plan) -> Survey:
     by_data: dict[str, dict[str, ConfigDict]] = {}
     for point in plan.known_points():
         for seed in plan.seeds:
-            config = plan.config(point.values, seed)
-            labels = f"{seed} {config.data}"
-            by_data.setdefault(loading_key(point.values), {})[labels] = config
+            configs = by_data.setdefault(loading_key(point.values), {})
+            # Which labels a run sees depends on nothing else.
+            labels = str([seed, *(v for n, v in point.values.items() if n.startswith("data."))])
+            if labels not in configs:
+                configs[labels] = plan.config(point.values, seed)
     fingerprints = {}
     for key, configs in by_data.items():
         dataset = load_dataset(next(iter(configs.values())).data)
@@ -56,17 +57,15 @@ class Feeds:
         self._fingerprints = fingerprints
         self._loaded: weakref.WeakValueDictionary[tuple, Feed] = weakref.WeakValueDictionary()
         self._latest: Feed | None = None
-        self._lock = threading.Lock()
 
     def get(self, config: ConfigDict, varied: Values) -> Feed:
         key = (loading_key(flatten(config)), config.train.parallel, config.train.features)
-        with self._lock:
-            self._latest = self._loaded.get(key)
-            if self._latest is None:
-                dataset = load_dataset(config.data)
-                expected = self._fingerprints.get(loading_key(varied), dataset.fingerprint)
-                if dataset.fingerprint != expected:
-                    raise InputError(f"the data in {config.data.root} changed during the sweep")
-                layout = devices.make_layout(config.train.parallel)
-                self._latest = self._loaded[key] = Feed(dataset, layout, config.train.features)
-            return self._latest
+        self._latest = self._loaded.get(key)
+        if self._latest is None:
+            dataset = load_dataset(config.data)
+            expected = self._fingerprints.get(loading_key(varied), dataset.fingerprint)
+            if dataset.fingerprint != expected:
+                raise InputError(f"the data in {config.data.root} changed during the sweep")
+            layout = devices.make_layout(config.train.parallel)
+            self._latest = self._loaded[key] = Feed(dataset, layout, config.train.features)
+        return self._latest

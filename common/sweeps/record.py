@@ -6,15 +6,13 @@ from typing import Any
 
 from optuna.distributions import distribution_to_json
 
-from common import files, workdir
+from common import files
+from common.config import FORMAT_VERSION, INCIDENTAL
 from common.errors import InputError
 from common.sweeps.plan import Plan, Point
 
-FORMAT_VERSION = 1
 NAME = "sweep.json"
 STUDY_FOLDER = "study"
-# A finished trial is not trained further, so unlike a run a sweep cannot change its epochs.
-MAY_CHANGE = workdir.MAY_CHANGE - {"train.epochs"}
 KEYS = ("method", "fields", "seeds", "draws", "points", "base", "data", "storage", "study_id")
 
 Record = dict[str, Any]
@@ -98,7 +96,7 @@ def _changes(before: Record, now: Record, plan: Plan) -> list[str]:
     if found := differ(before, now, ["method"]):
         return found
     found = differ(before, now, ("fields", "sampler", "space", "pruner", "storage"))
-    shared = [name for name in before["base"] if name in now["base"] and name not in MAY_CHANGE]
+    shared = [name for name in before["base"] if name in now["base"] and name not in INCIDENTAL]
     found += differ(before["base"], now["base"], shared)
     if not (plan.seeds_apart and set(before["seeds"]) <= set(now["seeds"])):
         found += differ(before, now, ["seeds"])

@@ -92,10 +92,14 @@ class _AppendLock:
     def acquire(self) -> bool:
         """Also drops half a line left by a kill or a full disk, which no reader has accepted."""
         self._lock.acquire(poll_interval=0.005)
-        with self._journal.open("r+b") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-            if file.read(1) not in (b"", b"\n"):
-                file.truncate(self._journal.read_bytes().rfind(b"\n") + 1)
+        try:
+            with self._journal.open("r+b") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+                if file.read(1) not in (b"", b"\n"):
+                    file.truncate(self._journal.read_bytes().rfind(b"\n") + 1)
+        except OSError:
+            self._lock.release()
+            raise
         return True
 
     def release(self) -> None:

@@ -1,7 +1,9 @@
 """Several trials in one vmapped step.
 
 Each trial runs the ordinary loop in a thread of its own. Its train step waits for the other
-threads' steps, and the last to arrive computes them all.
+threads' steps, and the last to arrive computes them all. Between steps the threads run one at a
+time, because Orbax numbers its saves with one counter for the process, and two that start at once
+spoil each other.
 """
 
 import concurrent.futures
@@ -39,7 +41,7 @@ def stacked_step(objective: Objective, layout: Sharded) -> Callable:
 
 
 class _Call(NamedTuple):
-    objective: Objective
+    objective: Hashable
     layout: Sharded
     state: State
     hyper: Hyper
@@ -60,15 +62,15 @@ class Lockstep:
     def __init__(self, size: int) -> None:
         self._members = size
         self._waiting: list[_Call] = []
-        self._lock = threading.Lock()
+        self._turn = threading.Condition(threading.Lock())
 
     @contextlib.contextmanager
     def member(self) -> Iterator[None]:
         """However a thread leaves, the others stop waiting for it."""
-        try:
-            yield
-        finally:
-            with self._lock:
+        with self._turn:
+            try:
+                yield
+            finally:
                 self._members -= 1
                 self._compute_if_all_wait()
 
@@ -81,9 +83,9 @@ class Lockstep:
             call = _Call(
                 objective, layout, state, hyper, tables, batch, concurrent.futures.Future()
             )
-            with self._lock:
-                self._waiting.append(call)
-                self._compute_if_all_wait()
+            self._waiting.append(call)
+            self._compute_if_all_wait()
+            self._turn.wait_for(call.result.done)
             return call.result.result()
 
         return train_step
@@ -104,6 +106,7 @@ class Lockstep:
             else:
                 for call, result in zip(calls, results, strict=True):
                     call.result.set_result(result)
+        self._turn.notify_all()
 
 
 def _compute(calls: list[_Call]) -> list[tuple[State, Terms]]:

@@ -55,6 +55,7 @@ def main(assignment: Assignment, name: str, environment: dict[str, str]) -> None
 class Worker:
     def __init__(self, assignment: Assignment, name: str, stopping: threading.Event) -> None:
         self.plan, self.folder = assignment.plan, assignment.folder
+        self.method = self.plan.method  # If the file no longer loads, no trial is to blame.
         self.name, self.stopping, self.together = name, stopping, assignment.together
         self.ledger = Ledger(self.plan, assignment.storage, self.folder)
         self.feeds = Feeds(assignment.fingerprints)
@@ -110,7 +111,7 @@ class Worker:
                     hooks, on_validation=_pruning(trial, config.train.epochs)
                 )
             feed, folder = self.feeds.get(config, job.point.values), self.folder / job.workdir(seed)
-            results = experiment.train_and_evaluate(self.plan.method, config, folder, hooks, feed)
+            results = experiment.train_and_evaluate(self.method, config, folder, hooks, feed)
         except (Interrupted, optuna.TrialPruned, *DATABASE_ERRORS):
             raise
         except ReportedError as error:

@@ -1,0 +1,190 @@
+"""What a sweep does around its runs, with the scripted method."""
+
+import collections
+import concurrent.futures
+import itertools
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from common import comparison, workdir
+from common.sweeps import table
+from common.sweeps.ledger import Job
+from tests import tiny
+from tests.sweeps.bench import column, wait_until
+
+FIXTURE = Path(__file__).with_name("format1")
+
+
+def test_a_grid_runs_each_point_once_and_ranks_by_mean_val(bench, capsys):
+    rows = 'rows={"plain": {}, "=cmd()": {"loss.frame": 2}}'
+    bench.define(rows + ', grid={"loss.tau": (0.2, 0.3, 0.4, 0.9)}, seeds=(0, 1)')
+    rows = bench.run("--workers=3")
+    found = [tuple(row[name] for name in ("row", "loss.tau", "seed")) for row in rows]
+    assert found == list(
+        itertools.product(("plain", "'=cmd()"), ("0.2", "0.3", "0.4", "0.9"), "01")
+    )
+    for number, row in enumerate(rows):
+        assert (row["trial"], row["state"], len(bench.starts(number))) == (
+            str(number),
+            "complete",
+            1,
+        )
+        results = json.loads((bench.folder / row["workdir"] / "results.json").read_text())
+        assert float(row["val_mIoU"]) == results["val"]["mIoU"]
+        assert float(row["test_R1@0.5"]) == results["test"]["R1@0.5"]
+        config = workdir.read_record(bench.folder / row["workdir"])
+        assert config["loss"]["frame"] == float(row["loss.frame"]) == 1 + (row["row"] != "plain")
+    printed = capsys.readouterr().out
+    assert printed.startswith(comparison.summary([bench.folder]))
+    assert "over seeds: plain (loss.frame=1.0, loss.tau=0.3)" in printed
+    saved = json.loads((bench.folder / "sweep.json").read_text())
+    assert (saved["fields"], saved["rows"]) == (["loss.frame", "loss.tau"], ["plain", "=cmd()"])
+    assert (saved["name"], saved["method"], saved["published"]) == ("trial_run", "cotel", None)
+
+
+def test_failures_are_recorded_while_the_rest_go_on_and_can_be_retried(bench):
+    bench.define('grid={"loss.kl": (DIVERGES, RAISES, DIES_ONCE, ALWAYS_DIES, 1)}')
+    rows = bench.run()
+    assert column(rows, "state") == ["failed", "failed", "complete", "failed", "complete"]
+    assert column(rows, "error") == [
+        '\'=1+1, said the "loss" on two lines',
+        "KeyError: 'surprise'",
+        "",
+        "its worker died 3 times (signal 9)",
+        "",
+    ]
+    (bench.home / "go").touch()
+    assert bench.run() == rows
+    again = bench.run("--retry_failed")
+    assert column(again, "state") == ["complete"] * 5
+    assert column(again, "workdir") == column(rows, "workdir")
+    assert [len(bench.starts(n)) for n in range(5)] == [2, 2, 2, 4, 1]
+
+
+def test_a_sweep_with_no_complete_trial_fails(bench, capsys):
+    bench.define('grid={"loss.kl": (DIVERGES,)}')
+    assert "no trial completed" in bench.refusal(capsys, status=1)
+
+
+def test_a_stopped_or_killed_sweep_resumes(bench):
+    bench.define('grid={"loss.kl": (1, WAITS, 0.5)}')
+    stopped = bench.start()
+    wait_until(lambda: bench.starts(1), stopped)
+    stopped.send_signal(signal.SIGTERM)
+    _, said = tiny.finish(stopped, status=143)
+    assert "stopped after 1 of 3" in said and "Traceback" not in said
+    assert column(bench.rows(), "state") == ["complete", "unfinished", "waiting"]
+
+    killed = bench.start()
+    wait_until(lambda: len(bench.starts(1)) == 2, killed)
+    killed.kill()
+    tiny.finish(killed, status=-9)  # Its output ends only once its worker has gone too.
+    with (bench.folder / "study" / "journal.jsonl").open("a") as journal:
+        journal.write('{"op_code":6,"worker')
+    (bench.home / "go").touch()
+    assert column(bench.run(), "state") == ["complete"] * 3
+    assert [len(bench.starts(n)) for n in range(3)] == [1, 3, 1]
+
+
+def test_seeds_and_points_can_be_added_and_nothing_else_changed(bench, capsys):
+    bench.define('grid={"loss.tau": (0.2,)}')
+    first = bench.run()
+    bench.define('grid={"loss.tau": (0.1, 0.2)}')
+    moved = shutil.copytree(bench.root, bench.home / "moved")
+    rows = bench.run("--seeds=0,1", f"--config.data.root={moved}")
+    assert rows[0] == first[0] and len(bench.starts(0)) == 1
+    assert len({(row["loss.tau"], row["seed"]) for row in rows}) == len(rows) == 4
+
+    assert "seeds: [0, 1] there, [0] now" in bench.refusal(capsys)
+    longer = bench.refusal(capsys, "--seeds=0,1", "--config.train.epochs=3")
+    assert "train.epochs: 2 there, 3 now" in longer
+    np.save(moved / "features" / "train0.npy", np.ones((20, 6), np.float32))
+    assert "fingerprint" in bench.refusal(capsys, "--seeds=0,1", f"--config.data.root={moved}")
+    bench.define('grid={"loss.tau": (0.1,)}')
+    assert "loss.tau=0.2 is no longer" in bench.refusal(capsys, "--seeds=0,1")
+    assert bench.rows() == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("thesis.tex", "years of work", "left alone"),
+        ("sweep.json", "[]", "not one of ours"),
+        ("sweep.json", "{", "cannot read"),
+        ("sweep.json", '{"format_version": 99}', "format version 99"),
+    ],
+)
+def test_another_folder_is_left_alone(bench, capsys, name, content, said):
+    bench.define('grid={"loss.tau": (0.2,)}')
+    bench.folder.mkdir()
+    (bench.folder / name).write_text(content)
+    assert said in bench.refusal(capsys)
+    assert {path.name: path.read_text() for path in bench.folder.iterdir()} == {name: content}
+
+
+def test_a_folder_of_format_1_resumes(bench):
+    """The fixture has trial 0 ended, trial 1 left by a dead worker, and trial 2 waiting."""
+    shutil.copytree(FIXTURE, bench.folder)
+    bench.define('grid={"loss.kl": (DIVERGES, 1, 0.5)}')
+    base = json.loads((FIXTURE / "sweep.json").read_text())["base"]
+    flags = [f"--config.{n}={v}" for n, v in base.items() if n not in ("data.root", "loss.kl")]
+    assert column(bench.run(*flags), "state") == ["failed", "complete", "complete"]
+    assert [len(bench.starts(n)) for n in range(3)] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("sampler", ["random", "tpe"])
+def test_a_search_draws_the_number_asked_for_and_tells_the_mean_over_seeds(bench, sampler):
+    space = (
+        '{"loss.tau": FloatDistribution(0.05, 1, log=True),'
+        ' "proposals.top_k": IntDistribution(1, 4),'
+        ' "loss.inter_negatives": CategoricalDistribution(["all", "positives"])}'
+    )
+    for draws in (3, 12):
+        bench.define(f"space={space}, sampler={sampler!r}, draws={draws}, seeds=(0, 1)")
+        rows = bench.run("--workers=2")
+        assert column(rows, "trial") == list(map(str, range(2 * draws)))
+        assert list(collections.Counter(column(rows, "loss.tau")).values()) == [2] * draws
+    means = np.array(column(rows, "val_mIoU"), float).reshape(-1, 2).mean(axis=1)
+    assert [trial.value for trial in bench.ledger().study.trials] == pytest.approx(means)
+
+
+def test_pruning_ends_a_point_with_all_its_seeds(bench):
+    bench.define('grid={"loss.tau": (0.4, 0.9, 0.3)}, seeds=(0, 1), pruner=MedianPruner(1)')
+    rows = bench.work_here()
+    assert [row.state for row in rows] == ["complete"] * 2 + ["pruned"] * 2 + ["complete"] * 2
+    assert not bench.starts(3)
+    assert table.best(rows)[0].values == {"loss.tau": 0.3}
+
+
+def test_a_trial_is_adopted_only_once_its_holder_has_gone_and_keeps_its_draw(bench):
+    bench.define('space={"loss.tau": FloatDistribution(0.1, 1)}, draws=1')
+    first, second = bench.ledger(), bench.ledger()
+    with first.claim("first") as trial, second.claim("second") as nothing:
+        job = Job.of(trial, first.plan)
+        assert nothing is None
+    with workdir.locked(bench.folder / job.workdir(0)):
+        assert not second.has_work()
+    with second.claim("second") as adopted:
+        assert Job.of(adopted, second.plan) == job
+
+
+def test_racing_workers_take_each_point_once(bench):
+    bench.define('grid={"loss.tau": range(1, 41)}')
+
+    def drain(ledger):
+        taken = []
+        while True:
+            with ledger.claim("racer") as trial:
+                if trial is None:
+                    return taken
+                taken.append(Job.of(trial, ledger.plan).point.values["loss.tau"])
+                ledger.study.tell(trial, 0)
+
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        taken = threads.map(drain, [bench.ledger() for _ in range(4)])
+    assert sorted(itertools.chain(*taken)) == list(range(1, 41))

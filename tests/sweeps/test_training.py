@@ -1,0 +1,100 @@
+"""Sweeps of the real methods."""
+
+import collections
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from common import experiment, workdir
+from common.checkpoints import Checkpoints
+from common.sweeps import loading, together
+from tests import tiny
+from tests.sweeps.bench import column
+
+ROWS = {
+    "cotel": {
+        "a": {},
+        "b": {"loss.tau": 0.3, "loss.sigma": 0.1, "loss.inter": 0, "train.learning_rate": 0.001},
+    },
+    "ccl": {"a": {}, "b": {"loss.tau": 0.1, "loss.consistency": 2, "train.learning_rate": 0.001}},
+}
+
+
+@pytest.fixture
+def compilations():
+    """Programs by name, whether they were then compiled or found in the cache on disk."""
+    counts = collections.Counter()
+
+    def listener(event, duration, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            counts[fun_name] += 1
+
+    jax.clear_caches()
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield counts
+    jax.monitoring.unregister_event_duration_listener(listener)
+
+
+def assert_same_run(ours, theirs):
+    mine, other = (tiny.read_lines(folder / "metrics.jsonl") for folder in (ours, theirs))
+    assert mine == [pytest.approx(line, rel=1e-4, abs=1e-4) for line in other]
+    for pair in zip(workdir.stage_folders(ours), workdir.stage_folders(theirs), strict=True):
+        weights = [jax.tree.leaves(Checkpoints(each).restore().latest["params"]) for each in pair]
+        for one, two in zip(*weights, strict=True):
+            np.testing.assert_allclose(one, two, atol=1e-4)
+    mine, other = (json.loads((folder / "results.json").read_text()) for folder in (ours, theirs))
+    assert mine["test"] == pytest.approx(other["test"], abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "stages"), [("cotel", 1), ("ccl", 2)])
+def test_trials_share_data_and_programs_and_together_equal_their_solo_runs(
+    bench, compilations, monkeypatch, name, stages
+):
+    loads, load = [], loading.load_dataset
+    monkeypatch.setattr(loading, "load_dataset", lambda data: loads.append(data) or load(data))
+    compiled_before, train = [], experiment.train_and_evaluate
+    monkeypatch.setattr(
+        experiment,
+        "train_and_evaluate",
+        lambda *args: compiled_before.append(compilations.copy()) or train(*args),
+    )
+    bench.define(f"rows={ROWS[name]}, seeds=(0, 1)", name.upper(), name)
+    solo, rows = bench.folder, bench.work_here()
+    assert [row.state for row in rows] == ["complete"] * 4
+    assert len(loads) == 1
+    assert compilations["jit(train_step)"] == stages
+    assert compiled_before[1] == compilations  # Nothing at all after the first trial.
+
+    compilations.clear()
+    sizes, compute = set(), together._compute
+    monkeypatch.setattr(together, "_compute", lambda calls: sizes.add(len(calls)) or compute(calls))
+    bench.folder = bench.home / "together"
+    assert [row.state for row in bench.work_here(together=2)] == ["complete"] * 4
+    assert (sizes, len(loads)) == ({2}, 2)
+    assert compilations["jit(train_steps)"] == stages
+    for row in rows:
+        assert_same_run(bench.folder / row.workdir, solo / row.workdir)
+
+
+def test_trials_that_end_early_do_not_disturb_their_neighbours(bench):
+    rows = {"short": {"train.epochs": 1}, "long": {"train.epochs": 4}}
+    rows["diverges"] = {"train.learning_rate": 1e30}
+    bench.define(f"rows={rows}", "COTEL")
+    _, long, diverged = rows = bench.work_here(together=2)
+    assert [row.state for row in rows] == ["complete", "complete", "failed"]
+    assert "not finite" in diverged.error
+    config = tiny.config("cotel", bench.root, train__epochs=4)
+    experiment.train_and_evaluate(tiny.METHODS["cotel"], config, bench.home / "alone")
+    assert_same_run(bench.folder / long.workdir, bench.home / "alone")
+
+
+def test_a_dead_workers_trial_goes_on_from_its_checkpoint(bench):
+    bench.define('grid={"train.log_steps": (1, 2)}, fixed={"train.epochs": 3}', "MORTAL")
+    killed, spared = rows = bench.run()
+    assert column(rows, "state") == ["complete"] * 2
+    assert (bench.folder / killed["workdir"] / "epochs").read_text() in ("1233", "12323")
+    predictions = [bench.folder / row["workdir"] / "predictions_test.jsonl" for row in rows]
+    assert predictions[0].read_text() == predictions[1].read_text()
+    assert killed["val_mIoU"] == spared["val_mIoU"]
