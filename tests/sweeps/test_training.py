@@ -9,6 +9,7 @@ import pytest
 
 from common import experiment, workdir
 from common.checkpoints import Checkpoints
+from common.config import flatten
 from common.sweeps import loading, together
 from tests import tiny
 from tests.sweeps.bench import column
@@ -41,9 +42,10 @@ def assert_same_run(ours, theirs):
     mine, other = (tiny.read_lines(folder / "metrics.jsonl") for folder in (ours, theirs))
     assert mine == [pytest.approx(line, rel=1e-4, abs=1e-4) for line in other]
     for pair in zip(workdir.stage_folders(ours), workdir.stage_folders(theirs), strict=True):
-        weights = [jax.tree.leaves(Checkpoints(each).restore().latest["params"]) for each in pair]
-        for one, two in zip(*weights, strict=True):
-            np.testing.assert_allclose(one, two, atol=1e-4)
+        one, two = (flatten(Checkpoints(each).restore().latest["params"]) for each in pair)
+        # Softmax cancels a key's bias, so its gradient is rounding noise, which Adam scales up.
+        for name in (name for name in one if not name.endswith("key.bias")):
+            np.testing.assert_allclose(one[name], two[name], atol=1e-4, err_msg=name)
     mine, other = (json.loads((folder / "results.json").read_text()) for folder in (ours, theirs))
     assert mine["test"] == pytest.approx(other["test"], abs=1e-4)
 
