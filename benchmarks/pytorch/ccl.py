@@ -1,0 +1,91 @@
+"""The CCL network. Its GRU is a step of its own, because `torch.compile` cannot trace one."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from benchmarks.pytorch import layers
+from benchmarks.pytorch.batches import Inputs, Part
+
+Video = Float[Tensor, "batch clips dim"]
+Sentences = Float[Tensor, "batch sentences dim"]
+Present = Bool[Tensor, "batch sentences"]
+
+
+class Decoded(NamedTuple):
+    spans_fraction: Float[Tensor, "batch sentences 2"]
+    attention: Float[Tensor, "batch layers sentences clips"]
+
+
+class Encoder(nn.Module):
+    def __init__(self, sizes: layers.Sizes, depth: int) -> None:
+        super().__init__()
+        self.clips, self.words = layers.ClipProjection(sizes), layers.WordVectors(sizes)
+        self.positions = layers.Positions(sizes.dim, sizes.clips)
+        self.dropout = layers.Dropout(sizes)
+        self.among_clips = nn.ModuleList(layers.TransformerBlock(sizes) for _ in range(depth))
+        self.video_norm = nn.LayerNorm(sizes.dim)
+        self.gru = nn.GRU(self.words.width, sizes.dim // 2, batch_first=True, bidirectional=True)
+        self.sentence_linear = nn.Linear(sizes.dim, sizes.dim)
+
+    def read(self, part: Part) -> Sentences:
+        """The GRU runs over the real words of the real sentences, and no padding."""
+        assert part.packing is not None
+        words, (order, lengths) = self.words(part.inputs), part.packing
+        real = words.flatten(0, 1).index_select(0, order)
+        with torch.autocast(words.device.type, enabled=False):
+            _, last = self.gru(pack_padded_sequence(real, lengths, batch_first=True))
+        states = last.transpose(0, 1).flatten(1)
+        padded = states.new_zeros(words.shape[0] * words.shape[1], states.shape[1])
+        return self.sentence_linear(padded.index_copy(0, order, states)).unflatten(
+            0, words.shape[:2]
+        )
+
+    def forward(self, inputs: Inputs) -> Video:
+        video = self.dropout(self.positions(self.clips(inputs)))
+        for block in self.among_clips:
+            video, _ = block(video)
+        return self.video_norm(video)
+
+
+class Decoder(nn.Module):
+    def __init__(self, sizes: layers.Sizes, depth: int) -> None:
+        super().__init__()
+        self.positions = layers.Positions(sizes.dim, sizes.clips)
+        self.sentence_norm, self.dropout = nn.LayerNorm(sizes.dim), layers.Dropout(sizes)
+        self.among_sentences = nn.ModuleList(layers.AttentionBlock(sizes) for _ in range(depth))
+        self.to_clips = nn.ModuleList(
+            layers.TransformerBlock(sizes, need_weights=True) for _ in range(depth)
+        )
+        self.head_norm = nn.LayerNorm(sizes.dim)
+        self.head_hidden, self.head = nn.Linear(sizes.dim, sizes.dim), nn.Linear(sizes.dim, 2)
+
+    def forward(self, video: Video, sentences: Sentences, present: Present) -> Decoded:
+        """The sentences that are `present` are numbered again, and spread evenly over the clips."""
+        memory = self.positions(video)
+        share = (present.cumsum(dim=1) - 0.5) / present.sum(dim=1, keepdim=True).clamp(min=1)
+        places = self.positions.at(share * video.shape[1] - 0.5)
+        queries, attention = self.dropout(self.sentence_norm(sentences) + places), []
+        for among, across in zip(self.among_sentences, self.to_clips, strict=True):
+            queries, weights = across(among(queries, mask=present)[0], memory)
+            attention.append(weights)
+        hidden = F.relu(self.head_hidden(self.head_norm(queries)))
+        with torch.autocast(hidden.device.type, enabled=False):
+            centre, width = self.head(hidden.float()).sigmoid().unbind(dim=-1)
+        spans = torch.stack([centre - width / 2, centre + width / 2], dim=-1)
+        return Decoded(spans, torch.stack(attention, dim=1))
+
+
+class Ccl(nn.Module):
+    def __init__(self, sizes: layers.Sizes, depth: int) -> None:
+        super().__init__()
+        self.encoder, self.decoder = Encoder(sizes, depth), Decoder(sizes, depth)
+
+    def forward(self, inputs: Inputs, sentences: Sentences, kept: Present | None = None) -> Decoded:
+        """`sentences` is `encoder.read` of the same part."""
+        present = inputs.word_mask[..., 0] if kept is None else kept
+        return self.decoder(self.encoder(inputs), sentences, present)

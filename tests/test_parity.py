@@ -1,0 +1,333 @@
+"""The JAX models against their PyTorch versions: the same weights and batches, in float32."""
+
+import functools
+import subprocess
+import sys
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+from flax.traverse_util import flatten_dict
+
+from ccl_jax.labels import Source
+from ccl_jax.objective import Retraining
+from ccl_jax.training import Stages
+from common import devices, step
+from common.data.types import PADDING, UNKNOWN, Dataset, Example, Lexicon, Split
+from common.feed import Feed, Tables, in_batches, look_up, pad_rows
+from cotel_jax.training import make_task
+from tests import tiny
+
+torch = pytest.importorskip("torch", reason="parity needs the optional torch extra")
+
+from benchmarks.pytorch import layers  # noqa: E402
+from benchmarks.pytorch.trainer import Trainer  # noqa: E402
+from benchmarks.pytorch.weights import load_flax, to_flax  # noqa: E402
+
+TOLERANCE = 1e-4
+STEPS = 20
+SENTENCES = (3, 1, 4, 2, 1, 3)  # Of each paragraph.
+VIDEOS = (0, 1, 0, 2, 3, 4)
+# Wide enough for attention to fold onto the words, and for no two proposals to tie.
+SHAPES = {"model__dim": 32, "model__dropout": 0.0, "train__learning_rate": 1e-3}
+ABLATED = {"loss__inter_negatives": "positives", "model__frame_guidance": False}
+# The method, CCL's stage, whether word vectors are frozen, and changes to the config.
+SETUPS = {
+    "cotel": ("cotel", 1, True, {"proposals__top_k": 4, "proposals__widths": (0.17, 0.45, 0.7)}),
+    "cotel learned": ("cotel", 1, False, ABLATED),
+    "ccl stage 1": ("ccl", 1, True, {"model__layers": 2}),
+    "ccl stage 2 learned": ("ccl", 2, False, {}),
+}
+
+
+def make_dataset(frozen):
+    rng = np.random.default_rng(0)
+    paragraph = np.repeat(np.arange(len(SENTENCES)), SENTENCES)
+    video = np.array(VIDEOS, np.int32)[paragraph]
+    tokens = rng.integers(UNKNOWN + 1, 12, (len(video), 6), np.int32)
+    tokens[np.arange(6) > np.arange(len(video))[:, None] % 5] = PADDING
+    tokens[2, 1] = UNKNOWN
+    windows = np.sort(rng.uniform(0, 40, (len(video), 2))).tolist()
+    examples = tuple(
+        Example(row, f"v{video[row]}", "", 40.0, (tuple(windows[row]),), paragraph_id=str(number))
+        for row, number in enumerate(paragraph)
+    )
+    clips = rng.normal(size=(max(VIDEOS) + 1, 12, 6)).astype(np.float32)
+    clips[1, 3] = 0
+    vectors = rng.normal(size=(12, 5)).astype(np.float32) * (np.arange(12) > UNKNOWN)[:, None]
+    lexicon = Lexicon(tuple("abcdefghijkl"), vectors if frozen else None)
+    split = Split(examples, video, tokens)
+    return Dataset({"train": split, "val": split}, clips, lexicon, "")
+
+
+def paragraph_rows(stages, rng, chosen, sources=None):
+    """Four paragraphs and a padded row, with the first sentence of each longer one removed."""
+    drawn = stages.paragraphs[np.array(chosen)]
+    kept = drawn.present
+    kept[kept.sum(axis=1) > 2, 0] = False
+    rows = {**drawn.rows(), "kept": kept, "key": np.zeros((len(drawn), 2), np.uint32)}
+    if sources:
+        rows["span"] = np.sort(rng.random((*kept.shape, 2), np.float32))
+        source = rng.permutation(np.resize(np.int32(sources), kept.size)).reshape(kept.shape)
+        rows["source"] = source * drawn.present
+    return pad_rows(rows, len(drawn) + 1)
+
+
+class Reference(NamedTuple):
+    """What the product computes."""
+
+    config: object
+    stage: int
+    feed: Feed
+    objective: object
+    hyper: dict
+    batches: list
+    distinct: int | None
+    start: step.State
+
+
+@functools.cache
+def reference(name):
+    method, stage, frozen, changes = SETUPS[name]
+    config, rng = tiny.config(method, "", **SHAPES, **changes), np.random.default_rng(1)
+    feed = Feed(make_dataset(frozen), devices.Sharded(tuple(jax.devices()[:1])))
+    if method == "cotel":
+        task = make_task(config, feed)
+        objective, hyper = task.objective, task.hyper
+        # The first is an epoch's last, which is padded.
+        batches = [batch for epoch in range(STEPS // 2) for batch in task.batches(epoch, {})[::-1]]
+    else:
+        stages = Stages(config, feed.dataset)
+        task = stages.mean_teacher(feed)
+        objective, hyper, sources = task.objective, task.hyper, [Source.TRUTH] * 3 + [Source.NONE]
+        if stage == 2:
+            objective, hyper = Retraining(stages.model), config.loss.to_dict()
+            sources = [Source.TRUTH, Source.HIGH, Source.MID] * 2 + [Source.LOW]
+        batches = [
+            {"labelled": paragraph_rows(stages, rng, [0, 1, 2, 3 + n % 3], sources)}
+            | ({"unlabelled": paragraph_rows(stages, rng, [5, 4, 3, n % 3])} if stage == 1 else {})
+            for n in range(STEPS)
+        ]
+    hyper = {
+        **hyper,
+        **{n: config.train[n] for n in ("learning_rate", "weight_decay", "clip_norm")},
+    }
+    inputs = look_up(Tables(), feed.sample(next(iter(batches[0].values()))))
+    shapes = jax.eval_shape(objective.model.init, np.uint32([0, 1]), inputs)["params"]
+
+    def drawn(path, leaf):
+        """No weight is 0 or 1, as initial biases and scales are: that would hide a mix-up."""
+        return (rng.normal(0, 0.15, leaf.shape) + (path[-1].key == "scale")).astype(leaf.dtype)
+
+    params, teacher = jax.tree.map_with_path(
+        drawn, (shapes, shapes if objective.has_teacher else None)
+    )
+    optimiser = jax.eval_shape(lambda params: step.make_optimiser(hyper).init(params), params)
+    optimiser = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), optimiser)
+    start = step.State(np.zeros((), np.int32), params, optimiser, teacher)
+    hyper = step.put_hyper(hyper, feed.layout)
+    return Reference(config, stage, feed, objective, hyper, batches, task.distinct, start)
+
+
+@functools.cache
+def first_pass(name):
+    """The model's outputs, the loss terms and the gradients, on the first batch."""
+    ref = reference(name)
+
+    def run(state, hyper, tables, batch):
+        rows = batch.get("points") or batch["labelled"]
+        kept = [rows["kept"]] if "kept" in rows else []
+        outputs = ref.objective.model.apply({"params": state.params}, look_up(tables, rows), *kept)
+        layout = ref.feed.layout
+        return outputs, *step.loss_and_gradients(ref.objective, layout, state, hyper, tables, batch)
+
+    batch = ref.feed.put(ref.batches[0], ref.distinct)
+    return devices.to_host(jax.jit(run)(ref.start, ref.hyper, ref.feed.tables, batch))
+
+
+@functools.cache
+def trained(name):
+    """The state after the product's own steps, and the terms of each."""
+    ref, history = reference(name), []
+    train_step = step.compiled_step(ref.objective, ref.feed.layout)
+    state = ref.feed.layout.replicate(devices.to_host(ref.start))
+    for batch in ref.feed.stream(ref.batches, ref.distinct):
+        state, terms = train_step(state, ref.hyper, ref.feed.tables, batch)
+        history.append({term: value for term, value in terms.items() if term != "gradient_norm"})
+    return devices.to_host(state), devices.to_host(history)
+
+
+def make_trainer(ref, tuned=False, trim=True, **options):
+    trainer = Trainer(ref.config, ref.feed.dataset, stage=ref.stage, tuned=tuned, **options)
+    trainer.load.trim = trim
+    load_flax(trainer.objective.model, ref.start.params)
+    if ref.start.teacher is not None:
+        load_flax(trainer.objective.teacher, ref.start.teacher)
+    return trainer
+
+
+def assert_close(found, expected):
+    found, expected = flatten_dict(found, sep="/"), flatten_dict(expected, sep="/")
+    assert found.keys() == expected.keys()
+    for path in expected:
+        np.testing.assert_allclose(found[path], expected[path], TOLERANCE, TOLERANCE, err_msg=path)
+
+
+def assert_same_moves(before, found, expected, skip):
+    """Every array has made the same move to 1%, and 999 weights in 1,000 agree to the tolerance.
+
+    Not all 1,000: now and then a ReLU's input rounds to opposite sides of zero, and Adam carries
+    that one step's different gradient into the weights of that one hidden unit.
+    """
+    before, found, expected = (flatten_dict(tree, sep="/") for tree in (before, found, expected))
+    assert found.keys() == expected.keys()
+    errors, moves = [], []
+    for path in expected.keys() - set(skip):
+        errors.append(np.abs(found[path] - expected[path]).ravel())
+        moves.append(np.abs(before[path] - expected[path]).ravel())
+        assert np.linalg.norm(errors[-1]) <= 0.01 * np.linalg.norm(moves[-1]), path
+    assert np.quantile(np.concatenate(errors), 0.999) < TOLERANCE
+    assert np.median(np.concatenate(moves)) > 10 * TOLERANCE
+
+
+def idle_parameters(ref):
+    """A key's bias adds one constant to a row of dot products, so its true gradient is zero.
+
+    What is computed is rounding noise, which Adam scales up to steps of up to the learning rate, in
+    each framework's own directions. It changes no output. With cosine logits it is not idle.
+    """
+    paths = flatten_dict(ref.start.params, sep="/")
+    return [path for path in paths if ref.config.method == "cotel" and path.endswith("key/bias")]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+
+
+every_setup = pytest.mark.parametrize("name", SETUPS)
+both_forms = pytest.mark.parametrize("tuned", [False, True], ids=["plain", "tuned"])
+
+
+@every_setup
+def test_the_first_batch_has_the_hard_cases(name):
+    ref = reference(name)
+    rows = next(iter(ref.batches[0].values()))
+    videos = rows["video"][rows["real"]]
+    assert not rows["real"].all()
+    assert len(set(videos)) < len(videos)
+    assert (rows["tokens"][..., -1] == PADDING).all()
+    if ref.config.method == "ccl":
+        for part in ref.batches[0].values():
+            assert 1 in (part["tokens"][..., 0] != PADDING).sum(axis=1)
+    assert all(term > 0 for term in first_pass(name)[1].values())
+
+
+@every_setup
+@both_forms
+def test_outputs_agree(name, tuned):
+    ref = reference(name)
+    trainer = make_trainer(ref, tuned, trim=False)
+    model, part = trainer.objective.model, trainer.load(next(iter(ref.batches[0].values())))
+    if ref.config.method == "cotel":
+        outputs, real = model(part.inputs), {}
+    else:
+        outputs = model(part.inputs, model.encoder.read(part), part.fields["kept"])
+        kept = part.fields["kept"].numpy()  # Any other sentence's outputs mean nothing.
+        real = {"spans_fraction": kept[..., None], "attention": kept[:, None, :, None]}
+    expected = first_pass(name)[0]
+    assert_close(
+        {field: x.detach().numpy() * real.get(field, 1) for field, x in outputs._asdict().items()},
+        {field: getattr(expected, field) * real.get(field, 1) for field in outputs._fields},
+    )
+
+
+@every_setup
+@both_forms
+@pytest.mark.parametrize("trim", [False, True], ids=["padded", "trimmed"])
+def test_loss_terms_and_gradients_agree(name, tuned, trim):
+    ref, (_, terms, gradients) = reference(name), first_pass(name)
+    trainer = make_trainer(ref, tuned, trim)
+    assert_close(trainer.backward(ref.batches[0]), terms)
+    assert_close(to_flax(trainer.objective.model, lambda parameter: parameter.grad), gradients)
+    for path in idle_parameters(ref):
+        assert np.abs(flatten_dict(gradients, sep="/")[path]).max() < 1e-6
+
+
+@every_setup
+@both_forms
+def test_twenty_steps_stay_together(name, tuned):
+    ref, (state, history) = reference(name), trained(name)
+    trainer = make_trainer(ref, tuned)
+    assert len(history) == STEPS
+    for batch, terms in zip(ref.batches, history, strict=True):
+        assert_close(trainer.step(batch), terms)
+    models = {"params": trainer.objective.model, "teacher": trainer.objective.teacher}
+    assert (models["teacher"] is None) == (state.teacher is None) == (name != "ccl stage 1")
+    for field, model in models.items():
+        if model is not None:
+            before, after = getattr(ref.start, field), getattr(state, field)
+            assert_same_moves(before, to_flax(model), after, skip=idle_parameters(ref))
+
+
+@pytest.mark.parametrize("name", ["cotel", "ccl stage 1"])
+@both_forms
+def test_decoding_agrees(name, tuned):
+    ref = reference(name)
+    method, val = ref.config.method, ref.feed.dataset.splits["val"]
+    expected = tiny.METHODS[method].locate(ref.config, ref.start.weights, val, ref.feed)
+    rows = {"video": val.video, "tokens": val.tokens}
+    if method == "ccl":
+        rows = Stages(ref.config, ref.feed.dataset).paragraphs.rows()
+    found = make_trainer(ref, tuned).locate(in_batches(rows, 4))
+    for ours, theirs in zip(expected, found, strict=True):
+        np.testing.assert_allclose(theirs.reshape(ours.shape), ours, TOLERANCE, TOLERANCE)
+
+
+@every_setup
+def test_weights_convert_both_ways_exactly(name):
+    ref = reference(name)
+    loaded = make_trainer(ref).objective.model
+    jax.tree.map(np.testing.assert_array_equal, to_flax(loaded), ref.start.params)
+    fresh = Trainer(ref.config, ref.feed.dataset, stage=ref.stage).objective.model
+    load_flax(loaded, to_flax(fresh))
+    torch.testing.assert_close(loaded.state_dict(), fresh.state_dict(), rtol=0, atol=0)
+
+
+def test_weights_of_another_model_are_refused():
+    model = make_trainer(reference("cotel")).objective.model
+    with pytest.raises(ValueError, match="word_linear/kernel, interaction/words/embedding"):
+        load_flax(model, reference("cotel learned").start.params)
+
+
+@pytest.mark.parametrize("name", ["cotel", "ccl stage 1"])
+@both_forms
+def test_bfloat16_is_near_float32(name, tuned):
+    ref = reference(name)
+    terms = make_trainer(ref, tuned, bfloat16=True).step(ref.batches[0])
+    assert terms["loss"].item() == pytest.approx(first_pass(name)[1]["loss"], rel=0.05)
+
+
+@both_forms
+def test_dropout_has_its_rate_and_keeps_the_mean(tuned):
+    config = tiny.config("cotel", "", model__dropout=0.1)
+    dropout = layers.Dropout(layers.Sizes.of(config, make_dataset(True), tuned))
+    torch.manual_seed(0)
+    ones = torch.ones(301, 333)
+    assert (dropout(ones) == 0).float().mean() == pytest.approx(0.1, abs=0.005)
+    assert dropout(ones).mean() == pytest.approx(1, abs=0.005)
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        ("cotel_jax.main, ccl_jax.main", "torch"),
+        ("benchmarks.speed, benchmarks.torch_side", "jax"),  # It would count in PyTorch's memory.
+    ],
+)
+def test_neither_framework_imports_the_other(modules, absent):
+    code = f"import sys, {modules}; print({absent!r} in sys.modules)"
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=tiny.REPOSITORY, text=True)
+    assert found.strip() == "False"
