@@ -11,7 +11,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ def stacked_step(objective: Objective, layout: Sharded) -> Callable:
 
 
 class _Call(NamedTuple):
-    objective: Hashable
+    objective: Any  # An Objective, whose protocol does not tell mypy that it is hashable.
     layout: Sharded
     state: State
     hyper: Hyper
