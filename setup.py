@@ -34,7 +34,7 @@ setup(
         "matplotlib",
         "optuna>=5.1",
         "platformdirs",
-        "tensorboardX",
+        "tensorboard",
         "tqdm",
     ],
     extras_require={

@@ -92,7 +92,7 @@ def make_plan(case: Case, machine: Machine, val_batches: int | None) -> Plan:
         case,
         machine,
         devices.compute_dtype(case.config.train.dtype),
-        devices.to_host(product.initial_state().params),
+        product.initial_state().params,
         [batch for epoch in range(epochs) for batch in product.task.batches(epoch, {})],
         epochs,
         rows,
@@ -110,7 +110,7 @@ class JaxSide:
             jax.config.update("jax_enable_compilation_cache", False)
         product = self.product = Product(plan.case, plan.case.config.train.features)
         self.feed, layout = product.feed, product.feed.layout
-        self.state = layout.replicate(devices.to_host(product.initial_state()))
+        self.state = layout.replicate(product.initial_state())
         self.hyper = step.put_hyper(product.hyper, layout)
         self.step: Any = Hooks().make_step(product.task.objective, layout)
         self.stream = self.feed.stream(self._batches(plan.epochs), product.task.distinct)

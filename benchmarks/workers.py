@@ -13,6 +13,7 @@ from typing import Any
 
 from benchmarks.cases import Case
 from benchmarks.sides import Machine, Plan, Side
+from common.allocator import reuse_freed_memory
 
 _side: Side  # In a worker, its side.
 
@@ -41,6 +42,8 @@ def make_plan(case: Case, machine: Machine, val_batches: int | None) -> Plan:
 def start(name: str, plan: Plan, compile_mode: str, fresh_cache: str | None) -> None:
     """`fresh_cache` is an empty folder, or None to use the compilers' lasting caches."""
     global _side
+    if name in ("jax", "torch_tuned"):  # As the product's commands do.
+        reuse_freed_memory()
     if name == "jax":
         from benchmarks.jax_side import JaxSide
 

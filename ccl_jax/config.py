@@ -16,7 +16,7 @@ def default_config() -> ConfigDict:
     config.stage1 = ConfigDict(
         {"mean_teacher": True, "removal": True, "consistency": True, "teacher_decay": 0.999}
     )
-    config.stage2 = ConfigDict({"pseudo_labels": True, "mid_from": 0.3, "high_from": 0.5})
+    config.stage2 = ConfigDict({"pseudo_labels": True, "mid_from": 0.5, "high_from": 0.65})
     config.loss = ConfigDict(
         {"tau": 0.01, "labelled": 2.0, "consistency": 0.75, "truth": 2.0, "high": 4.0, "mid": 2.0}
     )

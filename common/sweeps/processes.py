@@ -50,3 +50,15 @@ def environments(gpus: int, workers: int | None) -> list[dict[str, str]]:
     # Left alone, the first worker on a GPU would reserve three quarters of it.
     modest = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     return [{"CUDA_VISIBLE_DEVICES": n} | (modest if sharing[n] > 1 else {}) for n in given]
+
+
+def core_shares(gpus: int, workers: int) -> list[list[int]]:
+    """The cores that each CPU worker keeps to; an empty share means any.
+
+    XLA starts a thread for every core that it may use, and small models lose a third of their
+    speed to handing work between threads that other workers keep busy.
+    """
+    if gpus or workers == 1 or not hasattr(os, "sched_getaffinity"):
+        return [[] for _ in range(workers)]
+    cores = sorted(os.sched_getaffinity(0))
+    return [cores[n::workers] for n in range(workers)]

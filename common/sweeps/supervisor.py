@@ -51,7 +51,8 @@ def run(
             ledger.enrol(now, retry_failed)
     except (TrainingError, OSError) as error:  # This early, a flag is at fault.
         raise InputError(str(error)) from None
-    slots = [_Slot(environment) for environment in processes.environments(survey.gpus, workers)]
+    environments = processes.environments(survey.gpus, workers)
+    slots = list(map(_Slot, environments, processes.core_shares(survey.gpus, len(environments))))
     with storage.explained():
         return _Supervisor(ledger, assignment, slots).run()
 
@@ -61,6 +62,7 @@ class _Slot:
     """A device and the worker on it."""
 
     environment: dict[str, str]
+    cores: list[int]
     process: BaseProcess | None = None
     false_starts: int = 0  # Workers in a row that died without a trial.
 
@@ -106,7 +108,9 @@ class _Supervisor:
             if slot.process is None and self.ledger.has_work():
                 name = uuid.uuid4().hex
                 process = processes.context().Process(
-                    target=worker.main, name=name, args=(self.assignment, name, slot.environment)
+                    target=worker.main,
+                    name=name,
+                    args=(self.assignment, name, slot.environment, slot.cores),
                 )
                 process.start()
                 slot.process = process

@@ -16,6 +16,7 @@ import optuna
 from optuna.trial import Trial, TrialState
 
 from common import experiment, step
+from common.allocator import reuse_freed_memory
 from common.errors import Interrupted, ReportedError, reported
 from common.messages import log, show_messages
 from common.metrics import selection_score
@@ -40,9 +41,12 @@ class Assignment:
     together: int = 1
 
 
-def main(assignment: Assignment, name: str, environment: dict[str, str]) -> None:
+def main(assignment: Assignment, name: str, environment: dict[str, str], cores: list[int]) -> None:
     """The whole life of a worker process."""
     os.environ.update(environment)  # JAX has been imported, but has not yet looked for devices.
+    if cores:
+        os.sched_setaffinity(0, cores)
+    reuse_freed_memory()
     show_messages()
     log.setLevel(logging.WARNING)
     stopping = threading.Event()
