@@ -158,9 +158,9 @@ def _typed(name: str, given: Any, kind: type) -> Any:
         except (ValueError, SyntaxError):
             value = None
     if kind is tuple:
-        value = value if isinstance(value, list | tuple) else (value,)
-        if all(isinstance(item, numbers.Real) for item in value):
-            return tuple(map(float, value))
+        items: Any = value if isinstance(value, list | tuple) else (value,)
+        if all(isinstance(item, numbers.Real) for item in items):
+            return tuple(map(float, items))
     elif type(value) is kind or (kind is float and type(value) is int):
         return kind(value)
     elif kind is bool and value in (0, 1):

@@ -43,7 +43,7 @@ def _sweep(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     from common import comparison
     from common.sweeps import plan, storage, supervisor, table
 
-    folder = flags.workdir or Path("runs") / flags.config.stem
+    folder = flags.workdir or Path("runs/sweeps") / flags.config.stem
     url = flags.database or os.environ.get(URL_VARIABLE)
     if flags.study and not url:
         raise InputError(f"--study needs --database or {URL_VARIABLE}")
@@ -73,7 +73,7 @@ def _parser() -> Parser:
     )
     add = parser.add_argument
     add("--config", type=Path, required=True, help="a Python file with get_sweep()")
-    add("--workdir", type=Path, help="the sweep's folder (default: runs/ plus the sweep's name)")
+    add("--workdir", type=Path, help="the sweep's folder (default: runs/sweeps/ plus its name)")
     add("--base", help="a config file to use in place of the sweep's base config")
     add("--seeds", type=_seeds, help="seeds to use in place of the sweep's, such as 0,1,2")
     add("--workers", type=_count, help="worker processes (default: one for each GPU, or one)")

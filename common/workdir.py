@@ -1,6 +1,7 @@
 """A work directory: who may use it, what it records, and whether a run may resume in it."""
 
 import contextlib
+import functools
 import importlib.metadata
 import json
 import zipfile
@@ -126,6 +127,11 @@ def locked(workdir: Path) -> Iterator[None]:
         lock.release()
 
 
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in LIBRARIES}
+
+
 def record_run(
     workdir: Path, config: ConfigDict, defaults: ConfigDict, dataset: Dataset, device_count: int
 ) -> None:
@@ -145,7 +151,7 @@ def record_run(
             record["data"][name] = str(Path(record["data"][name]).expanduser().absolute())
     record.update(
         format_version=FORMAT_VERSION,
-        versions={name: importlib.metadata.version(name) for name in LIBRARIES},
+        versions=_versions(),
         device_count=device_count,
         data_fingerprint=fingerprint,
         data_parts=dataset.parts,

@@ -13,5 +13,5 @@ def get_config() -> ConfigDict:
     config.model.update(dim=128, heads=4)
     config.proposals.update(widths=(0.03, 0.05, 0.08, 0.12, 0.18, 0.27, 0.4), stride=0.25)
     config.loss.update(tau=0.1, sigma=0.05, intra=0.5, inter=0.5)
-    config.train.update(epochs=20, batch_size=32, learning_rate=5e-4, checkpoint_epochs=5)
+    config.train.update(epochs=20, batch_size=32, learning_rate=1e-3, checkpoint_epochs=5)
     return config

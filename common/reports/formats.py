@@ -11,6 +11,7 @@ from typing import NamedTuple
 from common.reports import bootstrap
 from common.reports.groups import Score
 from common.reports.tables import METRICS, Row, Table
+from common.spreadsheets import as_text_cell
 
 DIFFERENCES = "Known differences of protocol"
 _LATEX = str.maketrans(
@@ -186,8 +187,4 @@ def _latex(text: str) -> str:
 
 
 def _inert(value: object) -> object:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return as_text_cell(printable(value)) if isinstance(value, str) else value

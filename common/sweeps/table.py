@@ -13,6 +13,7 @@ from optuna.trial import TrialState
 from common import files
 from common.metrics import selection_score
 from common.results import Results
+from common.spreadsheets import as_text_cell
 from common.sweeps.ledger import Ledger
 from common.sweeps.plan import Point
 
@@ -67,9 +68,8 @@ def write(folder: Path, fields: list[str], rows: list[Row]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + value
+    if isinstance(value, str):
+        return as_text_cell(value)
     return json.dumps(value) if isinstance(value, list | tuple) else value
 
 

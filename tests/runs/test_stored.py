@@ -1,0 +1,48 @@
+"""Work directories of each released format version still open whole.
+
+`stored/` holds runs of `tiny.config` on the data folder beside them. They are never regenerated:
+a new format version adds an archive, with the migration that the old ones need.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from common import experiment, predictor, workdir
+from common.config import overridden
+from tests import tiny
+from tests.runs.outputs import losses, windows
+
+ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
+
+
+def test_the_current_format_is_stored():
+    assert f"version{workdir.FORMAT_VERSION}.tar.xz" in [archive.name for archive in ARCHIVES]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_stored_run_evaluates_predicts_and_resumes(method, archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    folder, moved = tmp_path / method, {"data.root": tmp_path / "data"}
+    stored_windows, stored_losses = windows(folder), losses(folder)
+    stored = json.loads((folder / "results.json").read_text())
+    (folder / "predictions_test.jsonl").unlink()
+
+    results = experiment.evaluate(tiny.METHODS[method], folder, moved)
+    assert results["test"] == pytest.approx(stored["test"], abs=1e-2)
+    np.testing.assert_allclose(windows(folder), stored_windows, atol=1e-3)
+
+    queries = [row["query"] for row in tiny.read_lines(folder / "predictions_test.jsonl")[:4]]
+    clip = tmp_path / "data/features/test0.npy"
+    lines = predictor.predict(tiny.METHODS[method], folder, clip, 40, queries)
+    answers = [json.loads(line)["pred_relevant_windows"][0] for line in lines]
+    np.testing.assert_allclose(answers, stored_windows[:4], atol=1e-3)
+
+    _, config, _ = experiment.open_run(tiny.METHODS[method], folder, moved)
+    longer = overridden(config, {"train.epochs": 3})
+    experiment.train_and_evaluate(tiny.METHODS[method], longer, folder)
+    assert list(losses(folder)[:2]) == list(stored_losses[:2])
+    assert len(losses(folder)) == len(stored_losses) * 3 // 2

@@ -1,0 +1,135 @@
+"""What a whole run may depend on, and what it may not."""
+
+import collections
+import json
+import logging
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from common import experiment, predictor
+from common.config import load_config
+from common.errors import InputError
+from tests import tiny
+from tests.data.folders import write
+from tests.runs.outputs import assert_close_runs, figures, losses
+
+
+def test_each_function_compiles_once(method, train, tmp_path, caplog):
+    """The plateau halves the rate, the last batches are short, and a second seed follows."""
+    changes = {"model__dim": 4, "train__epochs": 4, "train__plateau_patience": 0}
+    changes |= {"train__plateau_factor": 0.5, "train__learning_rate": 1e-9}
+    with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
+        workdir = train(**changes)
+        train(tmp_path / "other", seed=1, loss__tau=0.3, **changes)
+    lines = tiny.read_lines(workdir / "metrics.jsonl")
+    assert len({line["learning_rate"] for line in lines if "loss" in line}) > 1
+    compiled = collections.Counter(re.findall(r"Compiling jit\((\w+)\)", caplog.text))
+    expected = {"initial_params": 1, "train_step": 1, "predict_rows": 1}
+    if method == "ccl":  # A step for each stage.
+        expected |= {"train_step": 2, "label_rows": 1}
+    assert compiled == expected
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("demo", 4), ("ccl_demo", 12)])
+def test_the_demo_is_learned(name, epochs, tmp_path):
+    changes = {"train.epochs": epochs, "model.dim": 32, "data.num_clips": 24}
+    config = load_config(f"configs/{name}.py", changes)
+    results = experiment.train_and_evaluate(tiny.METHODS[config.method], config, tmp_path)
+    assert results["val"]["mIoU"] > 35  # The best fixed window gets about 15.
+
+
+def test_the_seed_is_the_only_randomness(train, finished, tmp_path):
+    assert figures(train()) == figures(finished)
+    assert (losses(train(tmp_path / "other", seed=1)) != losses(finished)).all()
+
+
+def test_hidden_labels_change_nothing(method, train, finished, tmp_path):
+    """COTEL loses every training span. CCL's hidden videos get other labels, or none."""
+    rows = tiny.make_rows()
+    hidden = method == "ccl" and {
+        p["vid"] for p in tiny.read_lines(finished / "pseudo_labels.jsonl")
+    }
+    for number, row in enumerate(rows["train"]):
+        if not hidden:
+            del row["relevant_windows"]
+        elif row["vid"] in hidden:
+            row.update(relevant_windows=([], [[30, 39]], [[9, 2]])[number % 3], point=None)
+    assert rows != tiny.make_rows()
+    assert figures(train(root=tiny.write_folder(tmp_path / "data", rows))) == figures(finished)
+
+
+@pytest.mark.parametrize("change", [{"train__remat": True}, {"train__features": "host"}], ids=str)
+def test_saving_memory_does_not_change_the_result(train, finished, change):
+    assert_close_runs(train(**change), finished)
+
+
+def test_bfloat16_stays_near_float32(train, finished):
+    rounded = losses(train(train__dtype="bfloat16"))
+    assert rounded[0] != losses(finished)[0]
+    assert rounded[0] == pytest.approx(losses(finished)[0], rel=0.1)
+    assert np.isfinite(rounded).all()
+
+
+def test_a_profile_is_recorded(train):
+    assert list(train(train__profile_steps=2).glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+
+
+def test_awkward_but_legal_data_trains(method, train, tmp_path):
+    """Also with word vectors, and with a val and a test split smaller than a batch."""
+    cases = {  # Clips, duration and span.
+        "zeros": (20, 40, [2, 9]),
+        "one_clip": (1, 1, [0.2, 0.6]),
+        "seven_clips": (7, 7, [1, 3]),
+        "one_more_than_a_window": (3, 3, [0, 2]),
+        "one_more_than_sampled": (13, 13, [12, 13]),
+        "shorter_than_a_clip": (20, 40, [5.0, 5.01]),
+        "whole_video": (20, 40, [0, 40]),
+        "two_hours": (7200, 7200, [7000, 7003]),
+        "unknown_words": (20, 40, [2, 9]),
+    }
+    rows = [
+        {"vid": vid, "duration": duration, "relevant_windows": [span], "query": query}
+        for vid, (_, duration, span) in cases.items()
+        for query in (["xyzzy plugh", "?!"] if vid == "unknown_words" else ["sits", "the door"])
+    ]
+    splits = {"train": rows, "val": rows[:3], "test": rows[-3:]}
+    root = tiny.write_folder(tmp_path / "data", splits)
+    for vid, (clips, _, _) in cases.items():
+        features = np.random.default_rng(clips).normal(size=(clips, 6)) * (vid != "zeros")
+        np.save(root / "features" / f"{vid}.npy", features)
+    glove = write(tmp_path / "glove.txt", "sits 1 0 2\nthe 0 1 0\ndoor 1 1 -1\n")
+    for seed in range(4):  # CCL labels other videos each time.
+        workdir = train(tmp_path / str(seed), root, seed=seed, data__word_vectors=glove)
+        assert np.isfinite(losses(workdir)).all()
+        assert json.loads((workdir / "results.json").read_text())["test"]["count"] == 3
+    glove.unlink()
+    answer = predictor.predict(
+        tiny.METHODS[method], workdir, root / "features/zeros.npy", 9, ["hm"]
+    )
+    assert np.isfinite(json.loads(answer[0])["pred_relevant_windows"]).all()
+
+
+def test_a_tiny_set_with_text_features_and_no_val(method, train, tmp_path):
+    rows = tiny.make_rows()["train"][:7]  # Two videos: one is held out.
+    root = tiny.write_folder(tmp_path / "data", {"train": rows})
+    (root / "text").mkdir()
+    for row in rows:
+        np.save(root / "text" / f"{row['qid']}.npy", np.full((2, 5), row["qid"] / 7))
+    workdir = train(root=root, data__text_features=root / "text")
+    assert np.isfinite(losses(workdir)).all()
+    question = (tiny.METHODS[method], workdir, root / "features/train0.npy", 40, ["sits"])
+    assert len(predictor.predict(*question, [root / "text/1.npy"])) == 1
+    with pytest.raises(InputError, match="--query_features"):
+        predictor.predict(*question)
+
+
+def test_val_with_points_only_chooses_the_checkpoint(train, tmp_path):
+    rows = tiny.make_rows()
+    for row in rows["val"]:
+        del row["relevant_windows"]
+    workdir = train(root=tiny.write_folder(tmp_path / "data", rows))
+    results = json.loads((workdir / "results.json").read_text())
+    assert set(results["val"]) == {"point_hit", "count"} and "mIoU" in results["test"]
