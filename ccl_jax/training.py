@@ -61,7 +61,10 @@ class Stages:
         # With no decay the teacher is the student.
         hyper["teacher_decay"] = settings.teacher_decay if settings.mean_teacher else 0.0
         validate = functools.partial(self._validate, feed)
-        return Task(MeanTeacher(self.model), hyper, self.steps, batches, validate, stage=1)
+        final = not (config.stage2.pseudo_labels and len(self.unlabelled))
+        return Task(
+            MeanTeacher(self.model), hyper, self.steps, batches, validate, stage=1, final=final
+        )
 
     def retraining(self, run: Run, teacher: step.Params) -> Task:
         config = self.config
@@ -129,7 +132,7 @@ def fit(run: Run) -> list[step.Params]:
     """With nothing to pseudo-label, stage 1 is the whole run."""
     stages = Stages(run.config, run.dataset)
     first = loop.fit(stages.mean_teacher(run.feed), run)
-    if not (run.config.stage2.pseudo_labels and len(stages.unlabelled)):
+    if first.progress.final_stage:
         return [first.best]
     return [first.best, loop.fit(stages.retraining(run, first.last), run, after=first).best]
 

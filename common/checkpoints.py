@@ -134,7 +134,7 @@ class Checkpoints:
 
 
 def set_aside(path: Path, reason: str) -> Path:
-    """Renames a folder that a run can no longer use, without deleting it."""
+    """Renames a file or folder that a run can no longer use, without deleting it."""
     names = (path.with_name(f"{path.name}.{reason}-{n}") for n in itertools.count(1))
     return path.rename(next(name for name in names if not name.exists()))
 

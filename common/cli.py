@@ -29,7 +29,7 @@ examples:
 def main(method: Method, config_prefix: str = "", argv: Sequence[str] | None = None) -> None:
     reuse_freed_memory()
     show_messages()
-    with reported():
+    with devices.leaving_promptly(), reported():
         parser = _parser(f"python -m {method.name}_jax.main", method.name, config_prefix)
         flags, overrides = parser.parse_with_overrides(sys.argv[1:] if argv is None else argv)
         if flags.workdir is None and flags.config:

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from common.errors import InputError
+from common.errors import InputError, TrainingError
 
 AXIS = "batch"
 
@@ -56,6 +58,18 @@ def failing_together() -> Iterator[None]:
             refusal = InputError(f"process {refused[0]} refused to start; see its message")
     if refusal is not None:
         raise refusal
+
+
+@contextlib.contextmanager
+def leaving_promptly() -> Iterator[None]:
+    """Where only the lead has failed, as on a full disk, it exits without the others."""
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == TrainingError.status and jax.process_count() > 1 and is_lead():
+            sys.stderr.flush()
+            os._exit(TrainingError.status)
+        raise
 
 
 def enable_compilation_cache() -> None:

@@ -22,7 +22,7 @@ class TrainingError(ReportedError):
 
 
 class Interrupted(ReportedError):
-    """A run that saved its state and stopped because it was sent SIGTERM."""
+    """A run that saved its state and stopped because of SIGTERM or Ctrl-C."""
 
     status = 143
 
@@ -35,3 +35,5 @@ def reported() -> Iterator[None]:
     except ReportedError as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(error.status) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -12,6 +12,7 @@ from common import baselines, check, comparison, devices, files, results, workdi
 from common.checkpoints import Checkpoints
 from common.config import INCIDENTAL, flatten, overridden
 from common.data.load import load_dataset
+from common.data.types import Dataset
 from common.errors import InputError, TrainingError
 from common.feed import Feed
 from common.messages import log
@@ -72,46 +73,72 @@ def train_and_evaluate(
             ) from error
 
 
-def open_run(
-    method: Method, folder: Path, overrides: Mapping[str, Any]
-) -> tuple[dict[str, Any], ConfigDict, list[Params]]:
-    """A work directory's record, its config, and the best weights of each stage so far."""
+class Opened(NamedTuple):
+    """A work directory's config.json, its config, and the best weights of each stage so far."""
+
+    record: dict[str, Any]
+    config: ConfigDict
+    weights: list[Params]
+    finished: bool
+
+
+def open_run(method: Method, folder: Path, overrides: Mapping[str, Any]) -> Opened:
     record = workdir.read_record(folder)
     stored = workdir.stored_config(record, method.default_config())
     config = checked(method, overridden(stored, overrides))
     before, now = flatten(stored), flatten(config)
     if fixed := [n for n in before if before[n] != now[n] and n not in EVALUATION_FIELDS]:
         raise InputError(f"{', '.join(fixed)} cannot change after training")
-    saved = [Checkpoints(stage).restore() for stage in workdir.stage_folders(folder)]
-    weights = [checkpoint.best for checkpoint in saved if checkpoint and checkpoint.best]
-    if not weights:
+    restored = [Checkpoints(stage).restore() for stage in workdir.stage_folders(folder)]
+    stages = [saved for saved in restored if saved and saved.best]
+    if not stages:
         raise InputError(f"{folder} has no checkpoint that has been scored on val yet")
+    if not (finished := stages[-1].progress.finishes(config.train.epochs)):
+        chosen = max(range(len(stages)), key=lambda n: stages[n].progress.best_score or 0)
+        stages = stages[: chosen + 1]
+        log.warning(
+            "warning: %s has not finished training. These are its best weights so far, from %s%s",
+            folder,
+            f"stage {chosen + 1}, " if method.staged else "",
+            f"epoch {stages[-1].progress.best_epoch} of {config.train.epochs}",
+        )
     devices.enable_compilation_cache()
-    return record, config, weights
+    return Opened(record, config, [saved.best for saved in stages], finished)
 
 
 def evaluate(
     method: Method, folder: str | os.PathLike, overrides: Mapping[str, Any] | None = None
 ) -> Results:
-    """Scores a work directory. With overrides or other data, the run's own files are kept."""
+    """Scores a work directory. Figures that are not the run's final ones go to a folder in it."""
     folder = Path(folder)
-    record, config, weights = open_run(method, folder, overrides or {})
-    lexicon = workdir.read_lexicon(folder, record)
-    dataset = load_dataset(config.data, lexicon, record["feature_dim"])
+    with contextlib.ExitStack() as stack:
+        with devices.failing_together():
+            record, config, weights, finished = open_run(method, folder, overrides or {})
+            dataset = _load_for(folder, record, config)
+            dtype = devices.compute_dtype(config.train.dtype)
+            differences = {
+                dataset.fingerprint[:12]: dataset.fingerprint != record["data_fingerprint"],
+                dtype: dtype != record["compute_dtype"],
+                "unfinished": not finished,
+            }
+            if label := "-".join(name for name, differs in differences.items() if differs):
+                folder /= f"eval-{label}"
+                log.warning("These are not the run's own figures, so they go to %s", folder)
+            if devices.is_lead():
+                stack.enter_context(workdir.locked(folder))
+        feed = Feed(dataset, devices.make_layout(config.train.parallel), config.train.features)
+        return _finish(method, Run(config, folder, feed), weights)
+
+
+def _load_for(folder: Path, record: dict[str, Any], config: ConfigDict) -> Dataset:
+    """The data, as the model in `folder` reads it."""
+    dataset = load_dataset(config.data, workdir.read_lexicon(folder, record), record["feature_dim"])
     vectors = dataset.lexicon.vectors
     if (text_dim := None if vectors is None else vectors.shape[-1]) != record["text_dim"]:
         raise InputError(
             f"the text features are {text_dim} wide, and the checkpoint's {record['text_dim']}"
         )
-    output = folder
-    if dataset.fingerprint != record["data_fingerprint"]:
-        output = folder / f"eval-{dataset.fingerprint[:12]}"
-        log.warning("warning: this is not the data of the run, so the results go to %s", output)
-    elif config.train.dtype != record["train"]["dtype"]:
-        output = folder / f"eval-{config.train.dtype}"
-    feed = Feed(dataset, devices.make_layout(config.train.parallel), config.train.features)
-    with workdir.locked(output) if devices.is_lead() else contextlib.nullcontext():
-        return _finish(method, Run(config, output, feed), weights)
+    return dataset
 
 
 def describe(method: Method, config: ConfigDict) -> str:

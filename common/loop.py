@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import copy
+import dataclasses
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -52,7 +53,7 @@ def initial_state(task: Task, run: Run, labels: Labels) -> step.State:
 def _start(task: Task, run: Run, after: Fitted | None) -> Checkpoint:
     labels = task.labels()
     state = initial_state(task, run, labels)
-    progress = Progress()
+    progress = Progress(epoch_steps=task.steps_per_epoch, final_stage=task.final)
     if after is not None:
         progress.first_step = after.progress.first_step + after.progress.step
         progress.log_bytes = after.progress.log_bytes
@@ -85,19 +86,31 @@ class _Loop:
         self.in_flight: collections.deque[step.Terms] = collections.deque()
         self.log: MetricLog | None = None
         self.saved_at = time.monotonic()
+        self.unsaved_best: Checkpoint | None = None
         self.shown: dict[str, str] = {}
 
     def train(self) -> Checkpoint:
+        if self.progress.step:
+            log.info("Resuming at step %d of %d.", self.progress.step, self.total)
+        with stop_requests() as should_stop:
+            with contextlib.ExitStack() as outputs:
+                self._open_outputs(outputs)
+                stopping = self._take_steps(should_stop)
+                saved = self._save()
+            stopping = stopping or should_stop()  # One may have come during that save.
+        if stopping and not self.progress.finishes(self.settings.epochs):
+            raise Interrupted(
+                f"stopped by a signal and saved at step {self.progress.step} of {self.total}; "
+                "the same command resumes"
+            )
+        return saved
+
+    def _take_steps(self, should_stop: Callable[[], bool]) -> bool:
+        """To the stage's end, or until asked to stop; returns whether it was."""
         progress, task = self.progress, self.task
         train_step = self.run.hooks.make_step(task.objective, self.layout)
-        if progress.step:
-            log.info("Resuming at step %d of %d.", progress.step, self.total)
-        with contextlib.ExitStack() as stack:
-            should_stop = stack.enter_context(stop_requests())
-            self._open_outputs(stack)
-            profile = stack.enter_context(contextlib.ExitStack())
-            profile_from = progress.step + PROFILE_AFTER
-            hyper = self._put_hyper()
+        hyper, profile_from = self._put_hyper(), progress.step + PROFILE_AFTER
+        with contextlib.ExitStack() as profile:
             for batch in self.run.feed.stream(self._remaining_batches(), task.distinct):
                 self._profile(profile, progress.step - profile_from)
                 self.state, terms = train_step(self.state, hyper, self.run.feed.tables, batch)
@@ -108,20 +121,16 @@ class _Loop:
                 if within == 0:
                     self._validate(epoch)
                     hyper = self._put_hyper()
-                stopping = should_stop(progress.first_step + progress.step)
-                if stopping or self._save_is_due(epoch, within):
-                    saved = self._save()
-                if stopping:
-                    raise Interrupted(
-                        f"stopped by SIGTERM and saved at step {progress.step} of {self.total}; "
-                        "the same command resumes"
-                    )
-        return saved
+                if should_stop():
+                    return True
+                if progress.step < self.total and self._save_is_due(epoch, within):
+                    self._save()
+        return False
 
     def _open_outputs(self, stack: contextlib.ExitStack) -> None:
         progress, stage = self.progress, self.task.stage
         if devices.is_lead():
-            workdir.set_aside_later_stages(self.run.workdir, stage)
+            workdir.set_aside_outdated(self.run.workdir, stage)
             self.checkpoints.prepare_to_save()
             stack.callback(self.checkpoints.close)
             self.log = MetricLog(
@@ -177,10 +186,13 @@ class _Loop:
             self.bar.update()
 
     def _diverged(self, what: str, at: int) -> TrainingError:
+        """First saves the best epoch, if no checkpoint holds it yet."""
+        if self.unsaved_best is not None and devices.is_lead():
+            self.checkpoints.save(self.unsaved_best)
+        kept = f" The best weights before it are kept in {self.checkpoints.folder}."
         return TrainingError(
-            f"{what} is not finite at step {self.progress.first_step + at}. Checkpoints from "
-            f"before it, with the best weights, are kept in {self.checkpoints.folder}. "
-            "A lower train.learning_rate usually cures this"
+            f"{what} is not finite at step {self.progress.first_step + at}."
+            f"{kept if self.best else ''} A lower train.learning_rate usually avoids this"
         )
 
     def _write(self, at: int, values: dict[str, float]) -> None:
@@ -207,25 +219,30 @@ class _Loop:
         self._write(self.progress.step, {f"val_{name}": value for name, value in metrics.items()})
         patience, factor = self.settings.plateau_patience, self.settings.plateau_factor
         if self.progress.record_score(score, epoch, patience, factor):
-            self.best = self._checked_copy(self.state.weights)
+            snapshot = self._snapshot()
+            self.best = step.State(**snapshot.latest).weights
+            self.unsaved_best = dataclasses.replace(snapshot, best=self.best)
         self.shown["val"] = f"{score:.1f} (best {self.progress.best_score:.1f})"
         self.bar.set_postfix(self.shown, refresh=False)
         self.run.hooks.on_validation(self.task.stage, epoch, score)
 
     def _save_is_due(self, epoch: int, within: int) -> bool:
-        return (
-            self.progress.step == self.total
-            or (within == 0 and epoch % self.settings.checkpoint_epochs == 0)
-            or time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes
-        )
+        minutes = (time.monotonic() - self.saved_at) / 60
+        by_epoch = within == 0 and epoch % self.settings.checkpoint_epochs == 0
+        return by_epoch or minutes > self.settings.checkpoint_minutes
 
-    def _save(self) -> Checkpoint:
+    def _snapshot(self) -> Checkpoint:
         self._collect()
         if self.log is not None:
             self.progress.log_bytes = self.log.sync()
         latest = serialization.to_state_dict(self._checked_copy(self.state))
-        saved = Checkpoint(copy.deepcopy(self.progress), latest, self.best, self.labels)
+        return Checkpoint(copy.deepcopy(self.progress), latest, self.best, self.labels)
+
+    def _save(self) -> Checkpoint:
+        saved = self.unsaved_best
+        if saved is None or saved.progress.step < self.progress.step:
+            saved = self._snapshot()
         if devices.is_lead():
             self.checkpoints.save(saved)
-        self.saved_at = time.monotonic()
+        self.saved_at, self.unsaved_best = time.monotonic(), None
         return saved

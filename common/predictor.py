@@ -11,9 +11,10 @@ import numpy as np
 from common import devices, experiment, results, workdir
 from common.config import overridden
 from common.data import features, text
-from common.data.types import Dataset, Example, Split
+from common.data.types import UNKNOWN, Dataset, Example, Split
 from common.errors import InputError
 from common.feed import Feed
+from common.messages import log
 from common.run import Method
 
 
@@ -29,7 +30,7 @@ def predict(
     """A line of the prediction format for each query. CCL reads the queries as one paragraph."""
     if not 0 < duration < np.inf:
         raise InputError(f"--duration is {duration}, and must be the video's length in seconds")
-    record, config, weights = experiment.open_run(method, Path(folder), overrides or {})
+    record, config, weights, _ = experiment.open_run(method, Path(folder), overrides or {})
     clips = features.read_clips(features_file, config.data.num_clips, record["feature_dim"])
     lexicon = workdir.read_lexicon(Path(folder), record)
     if lexicon is None:
@@ -44,7 +45,10 @@ def predict(
     elif query_features:
         raise InputError("this run was trained on words, so it cannot use --query_features")
     else:
+        lexicon = text.with_new_words(lexicon, queries, config.data)
         tokens = text.encode_queries(queries, lexicon, config.data.max_words)
+        if unknown := np.sum(tokens == UNKNOWN):
+            log.warning("warning: the model does not know %d of the queries' words", unknown)
     vid = features_file.stem
     examples = tuple(Example(qid, vid, query, duration) for qid, query in enumerate(queries))
     split = Split(examples, np.zeros(len(examples), np.int32), tokens)

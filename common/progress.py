@@ -7,12 +7,18 @@ import dataclasses
 class Progress:
     step: int = 0  # Within the stage.
     first_step: int = 0  # The steps of earlier stages.
+    epoch_steps: int = 1
+    final_stage: bool = True
     log_bytes: int = 0  # The length of metrics.jsonl at this step.
     unlogged: list[dict[str, float]] = dataclasses.field(default_factory=list)
     best_score: float | None = None
     best_epoch: int | None = None
     stale_epochs: int = 0
     rate_scale: float = 1.0
+
+    def finishes(self, epochs: int) -> bool:
+        """Whether a run of that many epochs has nothing left to train."""
+        return self.final_stage and self.step >= epochs * self.epoch_steps
 
     def record_score(self, score: float, epoch: int, patience: int, factor: float) -> bool:
         """Whether `score` is the best so far.

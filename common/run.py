@@ -57,6 +57,7 @@ class Task:
     distinct: int | None = None
     stage: int | None = None
     labels: Callable[[], Labels] = dict
+    final: bool = True  # No stage follows.
 
 
 class Fitted(NamedTuple):

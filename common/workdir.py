@@ -14,9 +14,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from common import files
-from common.checkpoints import set_aside
+from common.checkpoints import Checkpoints, set_aside
 from common.config import FORMAT_VERSION, INCIDENTAL, flatten, overridden
 from common.data.types import Dataset, Lexicon
+from common.devices import compute_dtype
 from common.errors import InputError
 from common.messages import log
 
@@ -27,6 +28,7 @@ FACTS = (
     "format_version",
     "versions",
     "device_count",
+    "compute_dtype",
     "data_fingerprint",
     "data_parts",
     "feature_dim",
@@ -43,8 +45,10 @@ def stage_folders(workdir: Path) -> list[Path]:
     return sorted((workdir / "checkpoints").glob("stage[0-9]")) or [workdir / "checkpoints"]
 
 
-def set_aside_later_stages(workdir: Path, stage: int | None) -> None:
-    """A stage that trains further outdates the next, which learned from its last weights."""
+def set_aside_outdated(workdir: Path, stage: int | None) -> None:
+    """Training further outdates the results, and the next stage, which learned from this one."""
+    if (workdir / "results.json").exists():
+        set_aside(workdir / "results.json", "superseded")
     if stage and (later := checkpoint_folder(workdir, stage + 1)).exists():
         log.warning(
             "warning: stage %d trains further, so stage %d will start again. Its checkpoints are "
@@ -96,7 +100,11 @@ def check_config(workdir: Path, config: ConfigDict, defaults: ConfigDict) -> dic
         return None
     record = read_record(workdir)
     before, now = flatten(stored_config(record, defaults)), flatten(config)
-    before["train.epochs"] = max(before["train.epochs"], now["train.epochs"])  # They may grow.
+    first_stage = Checkpoints(stage_folders(workdir)[0])
+    if not first_stage.steps() and not (workdir / "results.json").exists():
+        return None  # It stopped before its first save, perhaps because of its config.
+    if now["train.epochs"] >= before["train.epochs"] or _has_trained_at_most(first_stage, config):
+        del before["train.epochs"]
     changes = [
         f"  {name}: {before[name]!r} there, {now[name]!r} now"
         for name in before
@@ -108,6 +116,14 @@ def check_config(workdir: Path, config: ConfigDict, defaults: ConfigDict) -> dic
             "Put these back to resume it, or give another --workdir"
         )
     return record
+
+
+def _has_trained_at_most(stage: Checkpoints, config: ConfigDict) -> bool:
+    saved = stage.restore()
+    return (
+        saved is not None
+        and saved.progress.step <= config.train.epochs * saved.progress.epoch_steps
+    )
 
 
 @contextlib.contextmanager
@@ -145,7 +161,11 @@ def record_run(
             f"{workdir} holds a run on different data: its {', '.join(changed)} differ. It read "
             f"{before['data']['root']}. Put that data back to resume it, or give another --workdir"
         )
-    record = config.to_dict()
+    dtype, record = compute_dtype(config.train.dtype), config.to_dict()
+    if before and before["compute_dtype"] != dtype:
+        log.warning(
+            "warning: this run began in %s, and goes on in %s", before["compute_dtype"], dtype
+        )
     for name in PATHS:
         if record["data"][name]:
             record["data"][name] = str(Path(record["data"][name]).expanduser().absolute())
@@ -153,6 +173,7 @@ def record_run(
         format_version=FORMAT_VERSION,
         versions=_versions(),
         device_count=device_count,
+        compute_dtype=dtype,
         data_fingerprint=fingerprint,
         data_parts=dataset.parts,
         feature_dim=dataset.clips.shape[-1],

@@ -112,7 +112,11 @@ def _unclipped_examples(rows: list[Row], published: bool, faults: Faults) -> lis
                     "milliseconds, and not seconds?"
                 )
             examples.append(example)
-    return examples
+    # `a.mp4` beside `a` is the same video. `a.mp4` and `a.avi` alone may be two.
+    return [
+        dataclasses.replace(e, vid=video_stem(e.vid)) if video_stem(e.vid) in durations else e
+        for e in examples
+    ]
 
 
 def _example(qid: int | str, vid: str, fields: dict[str, Any]) -> Example:

@@ -45,6 +45,9 @@ def load_dataset(
         clips, clips_digest = features.stack(stores, vids, data.num_clips, cache_folder)
     arrays.check_trained_width(origin, clips.shape[2], feature_dim)
 
+    if lexicon and lexicon.words:
+        queries = [example.query for split in splits.values() for example in split]
+        lexicon = text.with_new_words(lexicon, queries, data)
     tokens, lexicon, vectors_digest = _encode(splits, files, lexicon, data.max_words, cache_folder)
     rows = {vid: row for row, vid in enumerate(vids)}
     edges = np.cumsum([len(split) for split in splits.values()])[:-1]
@@ -52,7 +55,7 @@ def load_dataset(
         name: Split(tuple(split), np.array([rows[e.vid] for e in split], np.int32), words)
         for (name, split), words in zip(splits.items(), np.split(tokens, edges), strict=True)
     }
-    if lexicon.words and lexicon.vectors is None:
+    if lexicon.words and not files.word_vectors:
         _report_unknown(built)
     contents: dict[str, object] = {f"{n} annotations": _labels(split) for n, split in built.items()}
     contents["features"] = [clips.shape, clips_digest]
@@ -133,7 +136,7 @@ def _report_unknown(splits: dict[str, Split]) -> None:
         if UNKNOWN in split.tokens
     ]
     if shares:
-        log.info(f"Words that the training queries lack: {', '.join(shares)}.")
+        log.info(f"Words that the model does not know: {', '.join(shares)}.")
 
 
 def _digest(array: np.ndarray) -> str:

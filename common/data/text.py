@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, Int
+from ml_collections import ConfigDict
 
 from common.data import arrays, cache, glove
 from common.data.faults import Faults, brief
 from common.data.stores import array_files
 from common.data.types import PADDING, UNKNOWN, Example, Lexicon
 from common.data.words import checked_query, split_words
+from common.errors import InputError
 from common.messages import log
 
 RESERVED = ("<padding>", "<unknown>")
@@ -35,6 +37,21 @@ def glove_lexicon(
         f"({len(words) / len(counts):.1%}), and {in_text:.1%} of all words in the queries."
     )
     return Lexicon((*RESERVED, *words), np.pad(vectors, ((len(RESERVED), 0), (0, 0))))
+
+
+def with_new_words(lexicon: Lexicon, queries: Sequence[str], data: ConfigDict) -> Lexicon:
+    """A trained run's word vectors, with those of the queries' other words if the file is there."""
+    wanted = {*lexicon.words[len(RESERVED) :], *_word_counts(queries, data.max_words)}
+    path = Path(data.word_vectors).expanduser()
+    if lexicon.vectors is None or wanted <= set(lexicon.words) or not path.is_file():
+        return lexicon
+    log.info(f"Looking in {path} for words that the run lacks.")
+    words, vectors = glove.read_vectors(path, wanted, cache.cache_folder(data.cache_dir))
+    wider = Lexicon((*RESERVED, *words), np.pad(vectors, ((len(RESERVED), 0), (0, 0))))
+    assert wider.vectors is not None
+    if not np.array_equal(wider.vectors[np.isin(wider.words, lexicon.words)], lexicon.vectors):
+        raise InputError(f"{path} does not hold the word vectors that the run was trained with")
+    return wider
 
 
 def encode_queries(

@@ -88,10 +88,7 @@ class SavedRun:
 
     @property
     def finished(self) -> bool:
-        """A run that was given more epochs, then killed, still holds the shorter run's results."""
-        if not self.results or not self.log:
-            return bool(self.results)
-        return "val_count" in self.log[-1] and self.log[-1]["epoch"] >= self.config["train.epochs"]
+        return bool(self.results)  # Training further sets results.json aside.
 
 
 def read_run(folder: Path) -> SavedRun:

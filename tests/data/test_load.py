@@ -108,3 +108,9 @@ def test_reading_and_scoring_do_not_import_jax():
     )
     output = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
     assert output.strip() == b"False"
+
+
+def test_one_video_under_two_spellings_is_one_video(tmp_path):
+    root = write_set(tmp_path, train=[row(0, "a"), row(1, "b")], val=[row(3, "c")])
+    write(root / "train.jsonl", jsonl([row(0, "a.mp4"), row(1, "b"), row(2, "a")]))
+    assert list(load(root).splits["train"].video) == [0, 1, 0]

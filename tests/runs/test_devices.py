@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
+from common.checkpoints import Checkpoints
 from common.workdir import locked
 from tests import tiny
 from tests.runs.outputs import assert_close_runs
-from tests.runs.test_kills import line_count, wait_until
+from tests.runs.test_kills import wait_until
 
 
 def recorded(workdir, name):
@@ -68,13 +69,14 @@ def test_two_hosts_match_one_process(method, data, train, tmp_path):
         assert_close_runs(shared, train(train__epochs=epochs))
 
 
-def test_sigterm_to_one_host_stops_both_with_a_checkpoint(data, tmp_path):
+@pytest.mark.parametrize("method", ["cotel"], indirect=True)
+def test_sigterm_to_one_host_stops_both_even_before_a_resumed_step(data, copied):
     endless = {"train__epochs": 10**6, "train__checkpoint_epochs": 10**6, "train__features": "host"}
-    processes = start_hosts(tiny.command("cotel", data, tmp_path, **endless))
-    wait_until(processes[0], lambda: line_count(tmp_path))
+    processes = start_hosts(tiny.command("cotel", data, copied, **endless))
+    wait_until(processes[0], lambda: recorded(copied, "config.json")["device_count"] == 4)
     processes[1].terminate()
     assert "saved at step" in finish_hosts(processes, 143)[0][1]
-    assert len(list(tmp_path.glob("checkpoints/*/latest"))) == 1
+    assert Checkpoints(copied / "checkpoints").restore().progress.step > 6
 
 
 @pytest.mark.parametrize("method", ["cotel"], indirect=True)

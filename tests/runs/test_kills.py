@@ -1,9 +1,14 @@
 """Real signals to real commands. `--kills=25` kills each method's run 25 times."""
 
+import contextlib
 import random
 import signal
 import time
 
+import pytest
+
+from common.errors import Interrupted
+from common.run import Hooks
 from tests import tiny
 from tests.runs.outputs import figures
 
@@ -45,7 +50,7 @@ def test_seeded_kills_change_nothing(method, data, train, tmp_path, request):
     print(f"{method}: {kills} kills, {during_a_save} during a save")
 
 
-def test_sigterm_saves_and_the_same_command_resumes(method, data, train, tmp_path, messages):
+def test_a_signal_saves_and_the_same_command_resumes(method, data, train, tmp_path, messages):
     longer = {"train__epochs": 60, "train__checkpoint_epochs": 1000}
     workdir = tmp_path / "stopped"
     process = tiny.start(tiny.command(method, data, workdir, **longer))
@@ -54,3 +59,20 @@ def test_sigterm_saves_and_the_same_command_resumes(method, data, train, tmp_pat
     assert "saved at step" in tiny.finish(process, 143)[1]
     assert figures(train(workdir, **longer)) == figures(train(**longer))
     assert "Resuming at step" in messages.text
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
+def test_a_signal_at_the_end_of_an_epoch_stops_all_but_a_finished_run(method, train, number):
+    """The second epoch ends COTEL's run, and only the first of CCL's stages."""
+
+    def send_after(last):
+        return Hooks(lambda stage, epoch, score: epoch == last and signal.raise_signal(number))
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(Interrupted, match="step 3 of 6"):
+            train(hooks=send_after(1))
+        with pytest.raises(Interrupted) if method == "ccl" else contextlib.nullcontext():
+            assert (train(hooks=send_after(2)) / "results.json").exists()
+    finally:
+        signal.signal(signal.SIGINT, usual)

@@ -66,6 +66,27 @@ def test_more_epochs_equal_a_longer_run(method, train, copied):
     assert everything(copied) == before
 
 
+def test_an_unfinished_run_has_no_results_of_its_own(method, train, copied, messages):
+    with pytest.raises(Crash):
+        train(copied, hooks=after_steps(0, crash), train__epochs=300)
+    assert not (copied / "results.json").exists()
+    experiment.evaluate(tiny.METHODS[method], copied)
+    assert "has not finished training" in messages.text
+    assert list(copied.rglob("results.json")) == [copied / "eval-unfinished/results.json"]
+
+
+def test_too_many_epochs_can_be_taken_back(train, finished, copied):
+    with pytest.raises(Crash):
+        train(copied, hooks=after_steps(0, crash), train__epochs=300)
+    assert figures(train(copied)) == figures(finished)
+
+
+def test_a_run_that_never_saved_does_not_bind_its_folder(train, finished):
+    with pytest.raises(Crash):
+        train(hooks=after_steps(0, crash), train__learning_rate=9.0)
+    assert figures(train()) == figures(finished)
+
+
 def test_the_plateau_schedule_is_resumed(train, tmp_path):
     stalled = {"train__learning_rate": 1e-12, "train__epochs": 5, "train__plateau_patience": 1}
     stalled["train__plateau_factor"] = 0.5
@@ -81,13 +102,14 @@ def test_the_plateau_schedule_is_resumed(train, tmp_path):
     assert rates[:5] == [1e-12, 1e-12, 1e-12, 5e-13, 5e-13]
 
 
-def test_a_loss_that_is_not_finite_is_named(method, train, finished, tmp_path):
+@pytest.mark.parametrize("every", [1, 100])
+def test_a_loss_that_is_not_finite_is_named(method, train, finished, tmp_path, every):
     def no_temperature(state, hyper, tables, batch):
         return state, {**hyper, "tau": hyper["tau"] * math.nan}, tables, batch
 
     term = {"cotel": "frame", "ccl": "consistency"}[method]
     with pytest.raises(TrainingError, match=f"{term}.* not finite at step 5"):
-        train(hooks=after_steps(4, no_temperature))
+        train(hooks=after_steps(4, no_temperature), train__checkpoint_epochs=every)
     kept = last_stage(tmp_path / "run").restore()
     assert kept.progress.step == 3 and kept.best
     assert figures(train()) == figures(finished)

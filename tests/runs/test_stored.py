@@ -41,7 +41,7 @@ def test_a_stored_run_evaluates_predicts_and_resumes(method, archive, tmp_path):
     answers = [json.loads(line)["pred_relevant_windows"][0] for line in lines]
     np.testing.assert_allclose(answers, stored_windows[:4], atol=1e-3)
 
-    _, config, _ = experiment.open_run(tiny.METHODS[method], folder, moved)
+    config = experiment.open_run(tiny.METHODS[method], folder, moved).config
     longer = overridden(config, {"train.epochs": 3})
     experiment.train_and_evaluate(tiny.METHODS[method], longer, folder)
     assert list(losses(folder)[:2]) == list(stored_losses[:2])

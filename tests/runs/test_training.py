@@ -105,6 +105,16 @@ def test_awkward_but_legal_data_trains(method, train, tmp_path):
         workdir = train(tmp_path / str(seed), root, seed=seed, data__word_vectors=glove)
         assert np.isfinite(losses(workdir)).all()
         assert json.loads((workdir / "results.json").read_text())["test"]["count"] == 3
+    question = (tiny.METHODS[method], workdir, root / "features/whole_video.npy", 9)
+    write(glove, glove.read_text() + "gate 1 1 -1\n")  # New to the run, and the same as "door".
+    door, gate, neither = (
+        json.loads(predictor.predict(*question, [word])[0])["pred_relevant_windows"]
+        for word in ("door", "gate", "hm")
+    )
+    assert door == gate != neither
+    write(glove, "sits 9 9 9\n")
+    with pytest.raises(InputError, match="does not hold the word vectors"):
+        predictor.predict(*question, ["gate"])
     glove.unlink()
     answer = predictor.predict(
         tiny.METHODS[method], workdir, root / "features/zeros.npy", 9, ["hm"]
