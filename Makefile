@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/python -m ccl_jax.main --config=configs/ccl_demo.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -88,7 +88,10 @@ class SavedRun:
 
     @property
     def finished(self) -> bool:
-        return bool(self.results)  # Training further sets results.json aside.
+        """A run that is given more epochs holds the shorter run's results until its next step."""
+        if not self.results or not self.log:
+            return bool(self.results)
+        return "val_count" in self.log[-1] and self.log[-1]["epoch"] >= self.config["train.epochs"]
 
 
 def read_run(folder: Path) -> SavedRun:

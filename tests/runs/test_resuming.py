@@ -87,9 +87,11 @@ def test_a_run_that_never_saved_does_not_bind_its_folder(train, finished):
     assert figures(train()) == figures(finished)
 
 
-def test_the_plateau_schedule_is_resumed(train, tmp_path):
+def test_the_plateau_schedule_is_resumed(method, train, tmp_path):
     stalled = {"train__learning_rate": 1e-12, "train__epochs": 5, "train__plateau_patience": 1}
     stalled["train__plateau_factor"] = 0.5
+    if method == "ccl":  # Averaging equal weights still rounds them, which can be a new best.
+        stalled["stage1__mean_teacher"] = False
     with pytest.raises(Crash):
         train(hooks=after_steps(12, crash), **stalled)
     resumed = train(**stalled)
@@ -141,6 +143,8 @@ def test_with_every_checkpoint_damaged_none_is_touched(train, copied):
     assert everything(copied) == before
 
 
+# Orbax closes its event loop while TensorStore still has failed writes to report.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_full_disk_leaves_earlier_checkpoints_whole(train, finished, tmp_path):
     """A limit on the size of a file makes writes fail part of the way, as a full disk does."""
     with pytest.raises(Crash):
