@@ -12,5 +12,5 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.data.update(num_clips=64, max_sentences=32)
     config.model.update(dim=64, heads=4)
-    config.train.update(epochs=250, batch_size=8, learning_rate=1e-3, checkpoint_epochs=50)
+    config.train.update(epochs=400, batch_size=8, learning_rate=1e-3, checkpoint_epochs=50)
     return config
