@@ -24,7 +24,8 @@ from common.data.words import split_words
 
 
 def write_data(annotations: Path, root: Path) -> None:
-    rng, videos = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    videos: dict[str, dict] = {}
     for split in ("train", "val", "test"):
         videos |= json.loads(Path(shutil.copy(annotations / f"{split}.json", root)).read_text())
     with h5py.File(root / "tall_c3d_features.hdf5", "w") as features:

@@ -158,7 +158,7 @@ def _typed(name: str, given: Any, kind: type) -> Any:
         except (ValueError, SyntaxError):
             value = None
     if kind is tuple:
-        items: Any = value if isinstance(value, list | tuple) else (value,)
+        items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
         if all(isinstance(item, numbers.Real) for item in items):
             return tuple(map(float, items))
     elif type(value) is kind or (kind is float and type(value) is int):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from benchmarks.pytorch.layers import Attention
 Tree = dict[str, Any]
 Choice = Callable[[Tensor], Any]
 # A Flax parameter as a view of PyTorch's. A GRU's is a list, with a view for each direction.
-View = Tensor | list[Tensor]
+View: TypeAlias = Tensor | list[Tensor]
 
 GRU_NAMES = {
     "input_kernel": "weight_ih_l0",
