@@ -161,8 +161,10 @@ def _typed(name: str, given: Any, kind: type) -> Any:
         items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
         if all(isinstance(item, numbers.Real) for item in items):
             return tuple(map(float, items))
-    elif type(value) is kind or (kind is float and type(value) is int):
-        return kind(value)
+    elif type(value) is kind:
+        return value
+    elif kind is float and type(value) is int:
+        return float(value)
     elif kind is bool and value in (0, 1):
         return bool(value)
     elif kind is str and isinstance(value, Path):
