@@ -131,8 +131,9 @@ def check_data(config: ConfigDict, dataset: Dataset) -> None:
 def fit(run: Run) -> list[step.Params]:
     """With nothing to pseudo-label, stage 1 is the whole run."""
     stages = Stages(run.config, run.dataset)
-    first = loop.fit(stages.mean_teacher(run.feed), run)
-    if first.progress.final_stage:
+    task = stages.mean_teacher(run.feed)
+    first = loop.fit(task, run)
+    if task.final:
         return [first.best]
     return [first.best, loop.fit(stages.retraining(run, first.last), run, after=first).best]
 
