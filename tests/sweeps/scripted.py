@@ -33,7 +33,7 @@ def fit(run):
         os.kill(os.getpid(), signal.SIGKILL)
     with stop_requests() as should_stop:
         while mishap == WAITS and not go.exists():
-            if should_stop(0):
+            if should_stop():
                 raise Interrupted("stopped")
             time.sleep(0.02)
     for epoch in range(1, run.config.train.epochs + 1):
