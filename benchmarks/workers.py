@@ -43,7 +43,7 @@ def start(name: str, plan: Plan, compile_mode: str, fresh_cache: str | None) -> 
     """`fresh_cache` is an empty folder, or None to use the compilers' lasting caches."""
     global _side
     if name in ("jax", "torch_tuned"):  # As the product's commands do.
-        reuse_freed_memory()
+        reuse_freed_memory(plan.case.config)
     if name == "jax":
         from benchmarks.jax_side import JaxSide
 

@@ -1,20 +1,33 @@
-"""Keeps a step's scratch memory for the next step, where the C library is glibc.
+"""Keeps a small step's scratch memory for the next step, where the C library is glibc.
 
-On a CPU, XLA asks for one large block at every step and frees it afterwards. glibc maps such a
-block anew each time, and the kernel then zeroes every page of it again.
+On a CPU, XLA asks for one block at every step and frees it afterwards. glibc maps such a block anew
+each time, and the kernel then zeroes every page of it again.
 """
 
 import ctypes
 import platform
 
+from ml_collections import ConfigDict
+
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From malloc.h.
+# Values in a batch's activations. A heap that is never given back comes to hold several blocks,
+# which a large model cannot afford.
+SMALL = 2**19
 
 
-def reuse_freed_memory() -> None:
+def is_small(config: ConfigDict) -> bool:
+    clips = config.data.num_clips
+    return config.train.batch_size * clips * max(config.model.dim, clips) <= SMALL
+
+
+def reuse_freed_memory(config: ConfigDict) -> None:
     """For the whole process, so commands call it and the library does not.
 
-    It must come before JAX starts its threads, whose own heaps cannot hold such a block.
+    It takes effect only if first called before JAX starts its threads, whose own heaps cannot hold
+    such a block. A later call with a large config has such blocks mapped again.
     """
     if platform.libc_ver()[0] == "glibc":
-        for setting, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1)):
+        keep = {M_ARENA_MAX: 1, M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
+        usual = {M_MMAP_MAX: 65536}
+        for setting, value in (keep if is_small(config) else usual).items():
             ctypes.CDLL(None).mallopt(setting, value)

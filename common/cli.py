@@ -27,7 +27,6 @@ examples:
 
 
 def main(method: Method, config_prefix: str = "", argv: Sequence[str] | None = None) -> None:
-    reuse_freed_memory()
     show_messages()
     with devices.leaving_promptly(), reported():
         parser = _parser(f"python -m {method.name}_jax.main", method.name, config_prefix)
@@ -52,7 +51,8 @@ def main(method: Method, config_prefix: str = "", argv: Sequence[str] | None = N
             _join_hosts(flags)
             experiment.evaluate(method, flags.workdir, overrides)
         else:
-            config = load_config(flags.config, overrides)
+            config = experiment.checked(method, load_config(flags.config, overrides))
+            reuse_freed_memory(config)
             _join_hosts(flags)
             experiment.train_and_evaluate(method, config, flags.workdir)
 

@@ -46,7 +46,6 @@ def main(assignment: Assignment, name: str, environment: dict[str, str], cores: 
     os.environ.update(environment)  # JAX has been imported, but has not yet looked for devices.
     if cores:
         os.sched_setaffinity(0, cores)
-    reuse_freed_memory()
     show_messages()
     log.setLevel(logging.WARNING)
     stopping = threading.Event()
@@ -109,6 +108,7 @@ class Worker:
     def _train(self, trial: Trial, job: Job, seed: int, make_step: Callable) -> Results:
         try:
             config = self.plan.config(job.point.values, seed)
+            reuse_freed_memory(config)
             hooks = Hooks(make_step=self._stoppable(make_step), quiet=True)
             if self.plan.pruner is not None and seed == job.seeds[0]:
                 hooks = dataclasses.replace(
