@@ -121,10 +121,17 @@ class Sharded:
         """Spreads this host's share of a batch over its devices."""
         return self._place(local_rows, AXIS)
 
-    def compile(self, function: Callable, donate: bool = False) -> Callable:
+    def compile(self, function: Callable, donate: bool = False, remat: bool = False) -> Callable:
         """Compiles `function(state, hyper, tables, batch)`. Its results are replicated."""
-        everywhere = NamedSharding(self._mesh, PartitionSpec())
-        return jax.jit(function, out_shardings=everywhere, donate_argnums=(0,) if donate else ())
+        # On a CPU, XLA drops remat's barriers and then merges the recomputation away.
+        keep_barriers = remat and jax.default_backend() == "cpu"
+        options = {"xla_disable_hlo_passes": "cse_barrier_expander"} if keep_barriers else None
+        return jax.jit(
+            function,
+            out_shardings=NamedSharding(self._mesh, PartitionSpec()),
+            donate_argnums=(0,) if donate else (),
+            compiler_options=options,
+        )
 
     def gather(self, rows: PyTree) -> PyTree:
         """Inside a compiled function: the rows of the global batch."""
@@ -147,7 +154,7 @@ class Pmapped(Sharded):
         count = len(self.local_devices)
         return super().shard(jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), local_rows))
 
-    def compile(self, function: Callable, donate: bool = False) -> Callable:
+    def compile(self, function: Callable, donate: bool = False, remat: bool = False) -> Callable:
         return jax.pmap(
             function,
             AXIS,

@@ -119,7 +119,7 @@ def compiled_step(objective: Objective, layout: Sharded) -> Callable:
     def train_step(state: State, hyper: Hyper, tables: Tables, batch: Batch) -> tuple[State, Terms]:
         return update(objective, layout, state, hyper, tables, batch)
 
-    return layout.compile(train_step, donate=True)
+    return layout.compile(train_step, donate=True, remat=objective.model.sizes.remat)
 
 
 RowFunction = Callable[[Any, Params, Hyper, Tables, Rows], PyTree]
