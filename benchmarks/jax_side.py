@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.busy import traced_busy_seconds
 from benchmarks.cases import Case
+from benchmarks.flops import product_flops, product_rate
 from benchmarks.sides import Machine, Plan, Rows
 from ccl_jax import training as ccl
 from ccl_jax.decoding import length_groups
@@ -143,7 +144,7 @@ class JaxSide:
         return self.feed.layout.devices[0].memory_stats()["peak_bytes_in_use"]
 
     def details(self, steps: int) -> dict[str, Any]:
-        """XLA's count of a step's FLOPs, which takes a loop's body once, and the busy share."""
+        """The FLOPs of a step's products, the rate of a large one, and the busy share."""
 
         def timed() -> float:
             start = time.perf_counter()
@@ -151,6 +152,10 @@ class JaxSide:
             return time.perf_counter() - start
 
         wall, busy = traced_busy_seconds(timed)
-        lowered = self.step.lower(self.state, self.hyper, self.feed.tables, next(self.stream))
-        cost = lowered.cost_analysis() or lowered.compile().cost_analysis()
-        return {"version": jax.__version__, "step_flops": cost["flops"], "busy_share": busy / wall}
+        arguments = self.state, self.hyper, self.feed.tables, next(self.stream)
+        return {
+            "version": jax.__version__,
+            "step_flops": product_flops(self.step, *arguments),
+            "product_rate": product_rate(devices.compute_dtype(self.product.config.train.dtype)),
+            "busy_share": busy / wall,
+        }

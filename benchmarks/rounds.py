@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import os
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 from benchmarks import workers
 from benchmarks.sides import Plan
+from common.allocator import ask_for_huge_pages
 
 COMPILING = ("jax", "torch_compile")
 GPU_WARM_UP = 5  # Calls, which covers the recording of CUDA graphs.
@@ -75,7 +78,10 @@ class _Worker:
             None if settings.reuse_caches else stack.enter_context(tempfile.TemporaryDirectory())
         )
         self.process, self.gpu = stack.enter_context(workers.new_process()), plan.machine.gpu
-        self._call(workers.start, name, plan, settings.compile_mode, cache)
+        with mock.patch.dict(os.environ):  # The first call starts the process.
+            if name in workers.OUR_ALLOCATOR:
+                ask_for_huge_pages(plan.case.config)
+            self._call(workers.start, name, plan, settings.compile_mode, cache)
         self.series = {
             "train": self._series("train", plan.step_examples, settings.seconds, settings.rounds),
             "evaluate": self._series(

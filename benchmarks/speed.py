@@ -94,6 +94,7 @@ def _add_derived(sides: dict[str, dict[str, Any]], plan: Plan, peak_tflops: floa
         side["run_minutes"] = run_minutes(plan.case, rate, side["evaluate"]["median"])
         if "step_flops" in side:
             side["tflops"] = side["step_flops"] * rate / plan.step_examples / 1e12
+            side["ceiling"] = side["product_rate"] / side["step_flops"] * plan.step_examples
             side["peak_share"] = side["tflops"] / peak_tflops if peak_tflops else None
 
 
@@ -125,7 +126,9 @@ def _print_table(name: str, plan: Plan, sides: dict[str, dict[str, Any]]) -> Non
         share = f" ({ours['peak_share']:.1%} of the peak)" if ours["peak_share"] else ""
         print(
             f"jax trains at {ours['tflops']:.3g} TFLOP/s{share}, with the device busy "
-            f"{ours['busy_share']:.1%} of the time."
+            f"{ours['busy_share']:.1%} of the time. At the "
+            f"{ours['product_rate'] / 1e12:.3g} TFLOP/s of one large product, its products alone "
+            f"would allow {ours['ceiling']:.1f} examples a second."
         )
 
 

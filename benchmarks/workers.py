@@ -15,6 +15,8 @@ from benchmarks.cases import Case
 from benchmarks.sides import Machine, Plan, Side
 from common.allocator import reuse_freed_memory
 
+OUR_ALLOCATOR = ("jax", "torch_tuned")  # These get the settings of the product's commands.
+
 _side: Side  # In a worker, its side.
 
 
@@ -42,7 +44,7 @@ def make_plan(case: Case, machine: Machine, val_batches: int | None) -> Plan:
 def start(name: str, plan: Plan, compile_mode: str, fresh_cache: str | None) -> None:
     """`fresh_cache` is an empty folder, or None to use the compilers' lasting caches."""
     global _side
-    if name in ("jax", "torch_tuned"):  # As the product's commands do.
+    if name in OUR_ALLOCATOR:
         reuse_freed_memory(plan.case.config)
     if name == "jax":
         from benchmarks.jax_side import JaxSide

@@ -1,11 +1,14 @@
-"""Keeps a small step's scratch memory for the next step, where the C library is glibc.
+"""Spares a step the page faults of its scratch memory, where the C library is glibc.
 
 On a CPU, XLA asks for one block at every step and frees it afterwards. glibc maps such a block anew
-each time, and the kernel then zeroes every page of it again.
+each time, and the kernel then faults in every page of it again. A small model keeps its block, and
+a large one gets it in huge pages.
 """
 
 import ctypes
+import os
 import platform
+import sys
 
 from ml_collections import ConfigDict
 
@@ -13,6 +16,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From malloc.h.
 # Values in a batch's activations. A heap that is never given back comes to hold several blocks,
 # which a large model cannot afford.
 SMALL = 2**19
+HUGE_PAGES = "glibc.malloc.hugetlb"
 
 
 def is_small(config: ConfigDict) -> bool:
@@ -31,3 +35,21 @@ def reuse_freed_memory(config: ConfigDict) -> None:
         usual = {M_MMAP_MAX: 65536}
         for setting, value in (keep if is_small(config) else usual).items():
             ctypes.CDLL(None).mallopt(setting, value)
+
+
+def ask_for_huge_pages(config: ConfigDict) -> bool:
+    """For the processes that this one starts. Returns whether anything changed."""
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] != "glibc" or is_small(config) or HUGE_PAGES in tunables:
+        return False
+    os.environ["GLIBC_TUNABLES"] = f"{tunables}:{HUGE_PAGES}=1".lstrip(":")
+    return True
+
+
+def restart_with_huge_pages(config: ConfigDict, module: str) -> None:
+    """glibc reads the setting only as a process starts, so `python -m module` starts again.
+
+    It keeps its process id. A program that merely imports `module` is left alone.
+    """
+    if sys.orig_argv[1:3] == ["-m", module] and ask_for_huge_pages(config):
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from common.dropout import Dropout, Keys
 from common.numerics import EXCLUDED, unit
 from common.products import linear
-from common.softmax import weighted_values
+from common.softmax import Form, goes_by_head, weighted_values
 
 
 class HeadProjection(nn.Module):
@@ -95,9 +95,9 @@ class Attention(nn.Module):
             mixed += dropped.sum(-1, keepdims=True) * bv[:, None]
         elif self.fold and mask is None and num_queries == num_keys:
             # Among clips. XLA computes `weights` above only if the caller reads them.
-            keep, v = dropout.mask(logits.shape, keys), project(memory, wv, bv)
-            mixed = weighted_values(q * scale, k, v, keep, self.cosine_scale)
-            mixed = mixed if keep is None else mixed * (1 / (1 - self.dropout))
+            form = Form(dropout.site, self.cosine_scale, goes_by_head(num_keys))
+            mixed = weighted_values(form, q * scale, k, project(memory, wv, bv), keys)
+            mixed = mixed if keys is None else mixed * (1 / (1 - self.dropout))
         else:
             mixed = jnp.einsum("bhqk,bhke->bhqe", dropped, project(memory, wv, bv))
         joined = mixed.transpose(0, 2, 1, 3).reshape(queries.shape)

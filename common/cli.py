@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from common import devices, experiment, predictor
-from common.allocator import reuse_freed_memory
+from common.allocator import restart_with_huge_pages, reuse_freed_memory
 from common.config import load_config
 from common.errors import InputError, reported
 from common.flags import Parser
@@ -52,6 +52,7 @@ def main(method: Method, config_prefix: str = "", argv: Sequence[str] | None = N
             experiment.evaluate(method, flags.workdir, overrides)
         else:
             config = experiment.checked(method, load_config(flags.config, overrides))
+            restart_with_huge_pages(config, f"{method.name}_jax.main")
             reuse_freed_memory(config)
             _join_hosts(flags)
             experiment.train_and_evaluate(method, config, flags.workdir)

@@ -7,6 +7,7 @@ less than drawing the bits from `jax.random`.
 
 import math
 import zlib
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -17,6 +18,13 @@ from jaxtyping import Array, Bool, Float, UInt32
 Keys = UInt32[Array, "batch 2"] | None
 
 
+class Site(NamedTuple):
+    """A place in a model where values are dropped."""
+
+    number: int
+    rate: float
+
+
 def _mix(bits: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
     """Two rounds of shift and multiply, with MurmurHash3's finalising constants."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
@@ -24,12 +32,19 @@ def _mix(bits: UInt32[Array, "*n"]) -> UInt32[Array, "*n"]:
 
 
 def keep_mask(
-    keys: UInt32[Array, "batch 2"], site: int, shape: tuple[int, ...], rate: float
+    keys: UInt32[Array, "batch 2"],
+    site: int,
+    shape: tuple[int, ...],
+    rate: float,
+    first: UInt32[Array, ""] | int = 0,
 ) -> Bool[Array, "batch ..."]:
-    """True with probability `1 - rate`, independently for each key, site and element of `shape`."""
+    """True with probability `1 - rate`, independently for each key, site and element of `shape`.
+
+    With `first`, it is the part of a larger mask that starts at that element.
+    """
     salted = _mix(keys ^ np.uint32(site)).reshape(len(keys), 2, *[1] * len(shape))
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    bits = _mix((counter + salted[:, 0]) * (salted[:, 1] | 1))
+    bits = _mix((counter + (salted[:, 0] + first)) * (salted[:, 1] | 1))
     return bits >= np.uint32(rate * 2**32)
 
 
@@ -38,11 +53,12 @@ class Dropout(nn.Module):
 
     rate: float
 
-    def mask(self, shape: tuple[int, ...], keys: Keys) -> Bool[Array, "batch ..."] | None:
-        if keys is None or self.rate == 0:
-            return None
-        return keep_mask(keys, zlib.crc32("/".join(self.path).encode()), shape[1:], self.rate)
+    @property
+    def site(self) -> Site:
+        return Site(zlib.crc32("/".join(self.path).encode()), self.rate)
 
     def __call__(self, x: Float[Array, "batch ..."], keys: Keys) -> Float[Array, "batch ..."]:
-        keep = self.mask(x.shape, keys)
-        return x if keep is None else jnp.where(keep, x * (1 / (1 - self.rate)), 0)
+        if keys is None or self.rate == 0:
+            return x
+        keep = keep_mask(keys, self.site.number, x.shape[1:], self.rate)
+        return jnp.where(keep, x * (1 / (1 - self.rate)), 0)

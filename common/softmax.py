@@ -3,55 +3,105 @@
 The softmax is normalised after the product with the values, where it is far smaller. The gradient
 uses the same fact as FlashAttention's: a row's sum of weight times weight gradient equals the dot
 product of the output and its gradient.
+
+On a CPU, long videos go one head at a time, so that its matrix stays in the cache. The backward
+pass then computes that matrix again, which is quicker than fetching it from memory.
 """
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, PyTree
 
+from common.dropout import Keys, Site, keep_mask
 from common.products import over_rows
 
 # With logits within this of 0, exp(logit - bound) cannot underflow, so no maximum is needed.
 SAFE_BOUND = 30.0
+BY_HEAD_FROM = 256  # Clips.
+
+Heads = Float[Array, "batch heads clips width"]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def weighted_values(
-    q: Float[Array, "*n q width"],
-    k: Float[Array, "*n k width"],
-    v: Float[Array, "*n k width"],
-    keep: Bool[Array, "*n q k"] | None,
-    bound: float | None,
-) -> Float[Array, "*n q width"]:
-    """`(softmax(q @ k.mT) * keep) @ v`. `bound` is the largest size of a logit, where known."""
-    return _forward(q, k, v, keep, bound)[0]
+class Form(NamedTuple):
+    """`bound` is the largest size of a logit, where known."""
+
+    dropout: Site
+    bound: float | None
+    by_head: bool
+
+
+def goes_by_head(clips: int) -> bool:
+    """Not over several devices, where a loop over the batch would make each do all of it."""
+    return clips >= BY_HEAD_FROM and jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def weighted_values(form: Form, q: Heads, k: Heads, v: Heads, keys: Keys) -> Heads:
+    """`softmax(q @ k.mT) @ v`, where dropout zeroes weights and does not scale the others."""
+    return _forward(form, q, k, v, keys)[0]
 
 
 def _product(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, preferred_element_type=jnp.float32)
 
 
-def _forward(
-    q: Array, k: Array, v: Array, keep: Array | None, bound: float | None
-) -> tuple[Array, tuple[Array, ...]]:
+def _weights(
+    form: Form, q: Array, k: Array, keys: Keys, head: Array | None, shift: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """`exp(logits - shift)` before and after dropout, and `shift`: for one `head`, or for all."""
     logits = _product(q, k.mT)
-    shift = bound if bound is not None and bound <= SAFE_BOUND else logits.max(-1, keepdims=True)
-    weights = jnp.exp(logits - shift).astype(v.dtype)
-    total = weights.sum(-1, keepdims=True, dtype=jnp.float32)
-    kept = weights if keep is None else jnp.where(keep, weights, 0)
-    mixed = _product(kept, v) / total
-    return mixed.astype(v.dtype), (q, k, v, weights, kept, total, mixed)
+    if form.bound is not None and form.bound <= SAFE_BOUND:
+        shift = jnp.float32(form.bound)
+    elif shift is None:
+        shift = logits.max(-1, keepdims=True)
+    weights = jnp.exp(logits - shift).astype(k.dtype)
+    if keys is None or not form.dropout.rate:
+        return weights, weights, shift
+    site, rate = form.dropout
+    if head is None:
+        keep = keep_mask(keys, site, logits.shape[1:], rate)
+    else:
+        keep = keep_mask(keys[None], site, logits.shape, rate, first=head * logits.size)[0]
+    return weights, jnp.where(keep, weights, 0), shift
 
 
-def _backward(bound: float | None, saved: tuple[Array, ...], change: Array) -> tuple:
-    q, k, v, weights, kept, total, mixed = saved
-    scaled = change / total
-    expected = (scaled * mixed).sum(-1, keepdims=True)
-    scaled = scaled.astype(v.dtype)
-    logits = (kept * _product(scaled, v.mT) - weights * expected).astype(v.dtype)
-    return logits @ k, over_rows(logits, q), over_rows(kept, scaled), None
+def _over_heads(form: Form, function: Callable, keys: Keys, *arrays: PyTree) -> PyTree:
+    """`function(keys, head, *arrays)`, on one example's head at a time or on everything."""
+    if not form.by_head:
+        return function(keys, None, *arrays)
+    batch, heads = arrays[0].shape[:2]
+    head = jnp.tile(jnp.arange(heads, dtype=jnp.uint32), batch)
+    keys = None if keys is None else jnp.repeat(keys, heads, axis=0)
+    flat = jax.tree.map(lambda x: x.reshape(batch * heads, *x.shape[2:]), arrays)
+    found = jax.lax.map(lambda each: function(*each), (keys, head, *flat))
+    return jax.tree.map(lambda x: x.reshape(batch, heads, *x.shape[1:]), found)
+
+
+def _forward(form: Form, q: Heads, k: Heads, v: Heads, keys: Keys) -> tuple[Heads, PyTree]:
+    def mix(keys: Keys, head: Array | None, q: Array, k: Array, v: Array) -> PyTree:
+        weights, kept, shift = _weights(form, q, k, keys, head)
+        total = weights.sum(-1, keepdims=True, dtype=jnp.float32)
+        return _product(kept, v) / total, total, shift if form.by_head else (weights, kept)
+
+    mixed, total, matrices = _over_heads(form, mix, keys, q, k, v)
+    return mixed.astype(v.dtype), (keys, q, k, v, mixed, total, matrices)
+
+
+def _backward(form: Form, saved: PyTree, change: Heads) -> PyTree:
+    def gradients(keys: Keys, head: Array | None, *arrays: PyTree) -> PyTree:
+        q, k, v, mixed, total, matrices, change = arrays
+        weights, kept = _weights(form, q, k, keys, head, matrices)[:2] if form.by_head else matrices
+        scaled = change / total
+        expected = (scaled * mixed).sum(-1, keepdims=True)
+        scaled = scaled.astype(v.dtype)
+        logits = (kept * _product(scaled, v.mT) - weights * expected).astype(v.dtype)
+        return logits @ k, over_rows(logits, q), over_rows(kept, scaled)
+
+    return *_over_heads(form, gradients, *saved, change), None
 
 
 weighted_values.defvjp(_forward, _backward)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from common import layers, numerics
+from common import attention, layers, numerics
 from common.attention import Attention
 from common.dropout import Dropout, keep_mask
 from common.progress import Progress
@@ -80,6 +80,16 @@ def test_folding_is_used_at_these_sizes(form):
         return str(jax.make_jaxpr(apply)({"params": attention_params()}, *inputs, None))
 
     assert program(True) != program(False)
+
+
+@pytest.mark.parametrize(("scale", "keys"), [(None, KEYS), (7.0, KEYS), (None, None)])
+def test_going_by_head_changes_no_value_or_gradient(scale, keys, monkeypatch):
+    clips, asked = attention_inputs("plain")[0], []
+    monkeypatch.setattr(attention, "goes_by_head", lambda clips: not asked.append(clips))
+    arguments = attention_params(), clips, clips, None, keys
+    by_head = attend(Attention(HEADS, 0.2, scale), *arguments)
+    assert asked == [9]
+    assert_close(by_head, attend(Attention(HEADS, 0.2, scale, fold=False), *arguments), 2e-4)
 
 
 def test_attention_returns_its_weights_from_before_dropout():

@@ -3,12 +3,14 @@
 import json
 import sys
 
+import jax
 import numpy as np
 import pytest
 
 from benchmarks import speed
 from benchmarks.busy import covered
 from benchmarks.cases import CASES, Case, repeat_chance
+from benchmarks.flops import product_flops
 from benchmarks.rounds import Series
 from common.data.paragraphs import group
 from common.data.types import PADDING
@@ -59,6 +61,14 @@ def test_a_slow_side_takes_fewer_calls(each, compiles, calls):
         series.take_round()
     assert asked == calls
     assert series.figures()["median"] == pytest.approx(16 / each)
+
+
+def test_products_are_counted_in_loops_and_not_where_unused():
+    def function(x, kernel):
+        jax.numpy.matmul(x, kernel)
+        return jax.lax.map(jax.jit(lambda rows: rows @ kernel), x)
+
+    assert product_flops(function, np.ones((7, 2, 3)), np.ones((3, 5))) == 2 * 7 * 2 * 3 * 5
 
 
 def test_overlapping_work_counts_once():
