@@ -12,7 +12,7 @@ import sys
 
 from ml_collections import ConfigDict
 
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # From malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # From malloc.h.
 # Values in a batch's activations. A heap that is never given back comes to hold several blocks,
 # which a large model cannot afford.
 SMALL = 2**19
@@ -32,7 +32,8 @@ def reuse_freed_memory(config: ConfigDict) -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         keep = {M_ARENA_MAX: 1, M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
-        usual = {M_MMAP_MAX: 65536}
+        # Any setting stops glibc from raising its thresholds, so these are the highest it would.
+        usual = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}
         for setting, value in (keep if is_small(config) else usual).items():
             ctypes.CDLL(None).mallopt(setting, value)
 
