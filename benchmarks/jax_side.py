@@ -18,11 +18,11 @@ from benchmarks.flops import product_flops, product_rate
 from benchmarks.sides import Machine, Plan, Rows
 from ccl_jax import training as ccl
 from ccl_jax.decoding import length_groups
-from ccl_jax.paragraphs import Paragraphs
 from common import devices, loop, sampling, step
 from common.data.types import Split
 from common.errors import InputError, TrainingError
 from common.feed import Batch, Feed, Tables, in_batches
+from common.paragraphs import Paragraphs
 from common.run import Hooks
 from cotel_jax import training as cotel
 

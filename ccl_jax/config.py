@@ -4,11 +4,13 @@ from ml_collections import ConfigDict
 
 from common import config as shared
 from common.data.limits import MAX_SENTENCES
+from common.matching import config as matching
 
 
 def default_config() -> ConfigDict:
     config = shared.shared_defaults("ccl")
     config.data.update(num_clips=256, labelled_share=1.0, max_sentences=8)
+    config.data.update(point_share=0.0, pseudo_labels="")
     config.model.update(dim=256, layers=3, cosine_scale=10.0)
     # Plain Adam at a fixed rate.
     config.train.update(epochs=50, batch_size=32)
@@ -20,10 +22,15 @@ def default_config() -> ConfigDict:
     config.loss = ConfigDict(
         {"tau": 0.01, "labelled": 2.0, "consistency": 0.75, "truth": 2.0, "high": 4.0, "mid": 2.0}
     )
+    config.matching = matching.defaults(evidence=2.0, change_points=0.0, order=True, repeats=0.5)
     return config.lock()
 
 
+PAPER_ONLY = ("stage1.", "stage2.", "model.layers", "model.cosine_scale")
 RULES: dict[str, shared.Rule] = {
+    **matching.RULES,
+    "matching.repeats": shared.UP_TO_ONE,
+    "data.point_share": shared.UP_TO_ONE,
     "data.labelled_share": shared.SHARE,
     "data.max_sentences": (lambda n: 1 <= n <= MAX_SENTENCES, f"from 1 to {MAX_SENTENCES}"),
     "model.layers": shared.POSITIVE,
@@ -43,4 +50,11 @@ def config_faults(config: ConfigDict) -> list[str]:
             f"stage2.mid_from ({config.stage2.mid_from}) cannot be above stage2.high_from "
             f"({config.stage2.high_from})"
         )
+    if config.recipe == "paper" and config.data.point_share:
+        faults.append(
+            "data.point_share needs recipe=best. With recipe=paper, give COTEL's windows for the "
+            "points as data.pseudo_labels"
+        )
+    if config.recipe == "paper" and config.data.pseudo_labels and not config.stage2.pseudo_labels:
+        faults.append("data.pseudo_labels is for stage 2, which stage2.pseudo_labels turns off")
     return faults

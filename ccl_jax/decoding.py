@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from ccl_jax.losses import clips_inside
 from ccl_jax.model import Ccl, Decoded, make_model
-from ccl_jax.paragraphs import Paragraphs
 from common import step
 from common.data.paragraphs import longest
 from common.data.types import Split
 from common.feed import Feed, Rows, Tables, in_batches, look_up
+from common.paragraphs import Paragraphs, in_split_order
 from common.run import Located
 
 
@@ -42,13 +41,9 @@ def length_groups(
 
 
 def locate(config: ConfigDict, weights: step.Params, split: Split, feed: Feed) -> Located:
-    model, count = make_model(config, len(feed.dataset.lexicon.words)), len(split.examples)
-    spans, scores = np.zeros((count, 2), np.float32), np.zeros(count, np.float32)
-    saliency = np.zeros((count, config.data.num_clips), np.float32)
+    model, found = make_model(config, len(feed.dataset.lexicon.words)), []
     for alike, size in length_groups(config, Paragraphs.of(split), feed):
-        found = step.map_rows(
-            predict_rows, model, weights, {}, feed, in_batches(alike.rows(), size)
-        )
-        for whole, part in zip((spans, scores, saliency), found, strict=True):
-            whole[alike.row[alike.present]] = part[alike.present]
-    return Located(spans[:, None], scores[:, None], saliency)
+        batches = in_batches(alike.rows(), size)
+        spans, scores, saliency = step.map_rows(predict_rows, model, weights, {}, feed, batches)
+        found.append((alike, Located(spans[:, :, None], scores[:, :, None], saliency)))
+    return in_split_order(found)

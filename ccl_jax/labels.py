@@ -1,14 +1,19 @@
-"""The spans that CCL may train on. Nothing after this module sees a hidden one."""
+"""The labels that CCL may train on. Nothing after this module sees a hidden one."""
 
 import enum
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from common import sampling, spans
+from common.data.faults import Faults, brief
 from common.data.types import Example
+from common.errors import InputError
+from common.points import training_points
+from common.predictions import read_predictions
 
 
 class Source(enum.IntEnum):
@@ -27,11 +32,15 @@ class Spans(NamedTuple):
     source: Int[np.ndarray, "examples"]
 
 
+def _shuffled_videos(examples: Sequence[Example], seed: int) -> list[str]:
+    vids = sorted({example.vid for example in examples})
+    return [vids[n] for n in sampling.stream(seed, "labelled videos").permutation(len(vids))]
+
+
 def labelled_videos(examples: Sequence[Example], share: float, seed: int) -> set[str]:
     """At least one video. With one seed, a larger share holds every video of a smaller one."""
-    vids = sorted({example.vid for example in examples})
-    order = sampling.stream(seed, "labelled videos").permutation(len(vids))
-    return {vids[index] for index in order[: max(1, round(share * len(vids)))]}
+    vids = _shuffled_videos(examples, seed)
+    return set(vids[: max(1, round(share * len(vids)))])
 
 
 def visible_spans(examples: Sequence[Example], share: float, seed: int) -> Spans:
@@ -49,3 +58,37 @@ def visible_spans(examples: Sequence[Example], share: float, seed: int) -> Spans
             source[row] = Source.FLAWED
     duration = np.array([[example.duration] for example in examples])
     return Spans(spans.seconds_to_fraction(seconds, duration).astype(np.float32), source)
+
+
+def visible_points(
+    examples: Sequence[Example], share: float, seed: int
+) -> Float[np.ndarray, "examples"]:
+    """Fractions, or NaN. The videos come from the other end of the draw of the labelled ones."""
+    vids = _shuffled_videos(examples, seed)
+    pointed = set(vids[round((1 - share) * len(vids)) :])
+    visible = [example.vid in pointed for example in examples]
+    return np.where(visible, training_points(examples, seed), np.nan)
+
+
+def with_given_spans(known: Spans, examples: Sequence[Example], path: str) -> Spans:
+    """`known`, where each sentence with no span has its first window in a prediction file."""
+    if not path:
+        return known
+    rows = {example.qid: row for row, example in enumerate(examples)}
+    predictions = read_predictions(Path(path).expanduser())
+    if not predictions:
+        raise InputError(f"data.pseudo_labels: {path} has no predictions")
+    fraction, source = known.fraction.copy(), known.source.copy()
+    with Faults() as faults:
+        for qid, prediction in predictions.items():
+            with faults.at(prediction.where):
+                row = rows.get(qid)
+                if row is None or prediction.vid not in (None, examples[row].vid):
+                    raise InputError(f"qid {brief(qid)} is not a training sentence of that video")
+                if prediction.windows and source[row] == Source.NONE:
+                    span = np.array(prediction.windows[0])
+                    fraction[row] = spans.seconds_to_fraction(span, examples[row].duration)
+                    source[row] = Source.HIGH
+                    if fraction[row, 0] >= fraction[row, 1]:
+                        raise InputError(f"the window {span.tolist()} covers none of the video")
+    return Spans(fraction, source)

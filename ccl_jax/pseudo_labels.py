@@ -11,13 +11,13 @@ from jaxtyping import Array, Bool, Float, Int
 from ccl_jax.decoding import length_groups
 from ccl_jax.labels import Source, Spans
 from ccl_jax.model import Ccl, make_model, sentence_mask
-from ccl_jax.paragraphs import Paragraphs
 from ccl_jax.removal import draw_views
 from common import devices, files, sampling, spans, step
 from common.data.types import Split
 from common.feed import Rows, Tables, in_batches, look_up
 from common.messages import log
 from common.numerics import masked_mean
+from common.paragraphs import Paragraphs
 from common.run import Run
 
 FILE = "pseudo_labels.jsonl"

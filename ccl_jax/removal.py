@@ -1,17 +1,9 @@
 """Sentence removal, as masks over padded paragraphs. They are drawn on the host."""
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
-
-def keep_some(
-    rng: np.random.Generator,
-    present: Bool[np.ndarray, "*n sentences"],
-    count: Int[np.ndarray, "*#n"],
-) -> Bool[np.ndarray, "*n sentences"]:
-    """`count` of each paragraph's sentences, chosen at random; all of them where it has no more."""
-    rank = np.where(present, rng.random(present.shape), 2).argsort().argsort()
-    return present & (rank < count[..., None])
+from common.sampling import keep_some
 
 
 def remove_sentences(

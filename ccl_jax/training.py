@@ -4,24 +4,26 @@ import functools
 import os
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
-from ccl_jax.config import config_faults, default_config
-from ccl_jax.decoding import locate
-from ccl_jax.labels import Source, Spans, visible_spans
+from ccl_jax import best, decoding
+from ccl_jax.config import PAPER_ONLY, config_faults, default_config
+from ccl_jax.labels import Source, Spans, visible_spans, with_given_spans
 from ccl_jax.model import make_model
 from ccl_jax.objective import MeanTeacher, Retraining
-from ccl_jax.paragraphs import Paragraphs
 from ccl_jax.pseudo_labels import add_pseudo_labels
 from ccl_jax.removal import remove_sentences
 from common import experiment, loop, results, sampling, step
-from common.data.types import Dataset
+from common.data.types import Dataset, Split
 from common.errors import InputError
 from common.feed import Batch, Feed, Rows, in_batches
+from common.matching.config import warn_of_unread
+from common.matching.prior import window_fractions
 from common.messages import log
 from common.metrics import Metrics
-from common.run import Labels, Method, Run, Task
+from common.paragraphs import Paragraphs
+from common.run import Labels, Located, Method, Run, Task
 
 
 def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> results.Results:
@@ -75,6 +77,11 @@ class Stages:
             drawn = self._draw(rng, pool, config.train.batch_size, False, spans)
             return [{"labelled": rows} for rows in drawn]
 
+        def labels() -> Labels:
+            examples = self.paragraphs.split.examples
+            given = with_given_spans(self.known, examples, config.data.pseudo_labels)
+            return add_pseudo_labels(run, teacher, self.unlabelled, given)._asdict()
+
         return Task(
             Retraining(self.model),
             {name: config.loss[name] for name in ("truth", "high", "mid")},
@@ -82,7 +89,7 @@ class Stages:
             batches,
             functools.partial(self._validate, run.feed),
             stage=2,
-            labels=lambda: add_pseudo_labels(run, teacher, self.unlabelled, self.known)._asdict(),
+            labels=labels,
         )
 
     def _having(self, sentences: Bool[np.ndarray, "examples"]) -> Paragraphs:
@@ -111,7 +118,9 @@ class Stages:
 
 
 def check_data(config: ConfigDict, dataset: Dataset) -> None:
+    warn_of_unread(config, default_config(), PAPER_ONLY)
     stages = Stages(config, dataset)
+    with_given_spans(stages.known, dataset.splits["train"].examples, config.data.pseudo_labels)
     for split in dataset.splits.values():
         Paragraphs.of(split)  # Refuses one that is too long, before training.
     if not len(stages.labelled):
@@ -130,6 +139,8 @@ def check_data(config: ConfigDict, dataset: Dataset) -> None:
 
 def fit(run: Run) -> list[step.Params]:
     """With nothing to pseudo-label, stage 1 is the whole run."""
+    if run.config.recipe == "best":
+        return best.fit(run)
     stages = Stages(run.config, run.dataset)
     task = stages.mean_teacher(run.feed)
     first = loop.fit(task, run)
@@ -138,6 +149,12 @@ def fit(run: Run) -> list[step.Params]:
     return [first.best, loop.fit(stages.retraining(run, first.last), run, after=first).best]
 
 
-METHOD = Method(
-    "ccl", default_config, config_faults, check_data, fit, locate, lambda config: None, staged=True
-)
+def locate(config: ConfigDict, weights: step.Params, split: Split, feed: Feed) -> Located:
+    return (best if config.recipe == "best" else decoding).locate(config, weights, split, feed)
+
+
+def windows(config: ConfigDict) -> Float[np.ndarray, "windows 2"] | None:
+    return window_fractions(config.data.num_clips) if config.recipe == "best" else None
+
+
+METHOD = Method("ccl", default_config, config_faults, check_data, fit, locate, windows, staged=True)

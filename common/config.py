@@ -3,6 +3,7 @@
 import ast
 import difflib
 import importlib.resources
+import inspect
 import math
 import numbers
 import runpy
@@ -81,7 +82,7 @@ def shared_defaults(method: str) -> ConfigDict:
 
 SHARED_RULES: dict[str, Rule] = {
     "seed": NOT_NEGATIVE,
-    "recipe": one_of("paper"),
+    "recipe": one_of("paper", "best"),
     "data.name": one_of("custom", "demo", "tacos", "charades_sta", "charades_cd", "activitynet"),
     "data.num_clips": (lambda value: 2 <= value <= MAX_CLIPS, f"from 2 to {MAX_CLIPS}"),
     "data.max_words": POSITIVE,
@@ -184,20 +185,23 @@ def find_file(path: str | Path) -> Path:
     return path
 
 
-def run_file(path: str | Path, function: str) -> Any:
-    """The result of `function()` in a Python file."""
+def run_file(path: str | Path, function: str, **offered: Any) -> Any:
+    """The result of `function()` in a Python file, given those of `offered` that it takes."""
     path = find_file(path)
     try:
         names = runpy.run_path(str(path))
         if function not in names:
             raise InputError(f"it defines no {function}()")
-        return names[function]()
+        taken = inspect.signature(names[function]).parameters
+        return names[function](**{name: offered[name] for name in offered if name in taken})
     except Exception as error:  # It is the user's own program, so it can fail in any way.
         raise InputError(f"cannot load {path}: {error}") from error
 
 
 def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    config = run_file(path, "get_config")
+    """A `get_config(recipe)` is told of an overridden recipe, so it can size each on its own."""
+    overrides = overrides or {}
+    config = run_file(path, "get_config", **{n: v for n, v in overrides.items() if n == "recipe"})
     if not isinstance(config, ConfigDict):
         raise InputError(f"get_config() in {path} must return a ConfigDict")
-    return overridden(config, overrides or {})
+    return overridden(config, overrides)

@@ -115,13 +115,14 @@ class WordVectors(nn.Module):
 
     sizes: Sizes
     vocabulary_size: int
+    deviation: float = 1.0  # Of learned vectors, at the start.
 
     @nn.compact
     def __call__(self, inputs: Inputs) -> Float[Array, "batch *sentences words vector"]:
         if inputs.vectors is not None:
             return inputs.vectors.astype(self.sizes.dtype)
         shape = (self.vocabulary_size, self.sizes.dim)
-        table = self.param("embedding", nn.initializers.normal(1.0), shape)
+        table = self.param("embedding", nn.initializers.normal(self.deviation), shape)
         known = (inputs.tokens > UNKNOWN)[..., None]
         return (table[inputs.tokens] * known).astype(self.sizes.dtype)
 

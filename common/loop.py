@@ -47,7 +47,9 @@ def fit(task: Task, run: Run, after: Fitted | None = None) -> Fitted:
 def initial_state(task: Task, run: Run, labels: Labels) -> step.State:
     key = sampling.draw_keys(sampling.stream(run.config.seed, "weights", task.stage or 0), 1)[0]
     batch = {name: run.feed.sample(rows) for name, rows in task.batches(0, labels)[0].items()}
-    return step.initial_state(task.objective, key, _hyper(task, run, 1.0), Tables(), batch)
+    return step.initial_state(
+        task.objective, key, _hyper(task, run, 1.0), Tables(), batch, task.fixed
+    )
 
 
 def _start(task: Task, run: Run, after: Fitted | None) -> Checkpoint:

@@ -58,6 +58,7 @@ class Task:
     stage: int | None = None
     labels: Callable[[], Labels] = dict
     final: bool = True  # No stage follows.
+    fixed: dict[str, Params] = dataclasses.field(default_factory=dict)  # Saved with the weights.
 
 
 class Fitted(NamedTuple):

@@ -7,7 +7,7 @@ is just a step number, and no generator's state is ever saved.
 import zlib
 
 import numpy as np
-from jaxtyping import Int, UInt32
+from jaxtyping import Bool, Int, UInt32
 
 
 def stream(seed: int, purpose: str, epoch: int = 0) -> np.random.Generator:
@@ -50,3 +50,13 @@ def shuffle_within(
         order = rng.permutation(len(video))
         if most_distinct(video[order], batch_size) <= bound:
             return order
+
+
+def keep_some(
+    rng: np.random.Generator,
+    present: Bool[np.ndarray, "*n sentences"],
+    count: Int[np.ndarray, "*#n"],
+) -> Bool[np.ndarray, "*n sentences"]:
+    """`count` of each paragraph's sentences, chosen at random; all of them where it has no more."""
+    rank = np.where(present, rng.random(present.shape), 2).argsort().argsort()
+    return present & (rank < count[..., None])

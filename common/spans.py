@@ -5,10 +5,11 @@ There are three units. Files and metrics use seconds. Models use fractions of th
 Functions here take NumPy or JAX arrays, and return the same kind.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 
 Array = Any  # NumPy or JAX: reading and scoring files does not import JAX.
 
@@ -33,6 +34,18 @@ def fraction_to_clip(fraction: Float[Array, "*n"], num_clips: int) -> Shaped[Arr
 def clip_centres(num_clips: int) -> Float[np.ndarray, "clips"]:
     """The middle of each clip, as a fraction of the video."""
     return ((np.arange(num_clips) + 0.5) / num_clips).astype(np.float32)
+
+
+def sliding_windows(
+    num_clips: int, widths: Iterable[int], stride: float, least_step: int = 1
+) -> Int[np.ndarray, "windows 2"]:
+    """Narrowest first, `stride` times their width apart. Each width's last ends with the video."""
+    windows = []
+    for width in sorted(set(widths)):
+        last = num_clips - width
+        starts = [*range(0, last, max(least_step, round(stride * width))), last]
+        windows += [(start, start + width) for start in starts]
+    return np.array(windows, np.int32)
 
 
 def intersection_and_union(

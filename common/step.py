@@ -22,6 +22,8 @@ Params = Any
 Hyper = dict[str, Any]  # Float32 scalars.
 Terms = dict[str, Float[Array, ""]]
 
+FIXED = "fixed"  # The key of the parameters that are counted from the data, and never trained.
+
 
 class State(NamedTuple):
     step: Int[Array, ""]
@@ -79,10 +81,17 @@ def initial_params(model: nn.Module, key: UInt32[Array, "2"], inputs: Inputs) ->
 
 
 def initial_state(
-    objective: Objective, key: UInt32[Array, "2"], hyper: Hyper, tables: Tables, batch: Batch
+    objective: Objective,
+    key: UInt32[Array, "2"],
+    hyper: Hyper,
+    tables: Tables,
+    batch: Batch,
+    fixed: Params | None = None,
 ) -> State:
     """On the host. Any part of `batch` gives the shapes of the parameters."""
     params = to_host(initial_params(objective.model, key, look_up(tables, [*batch.values()][0])))
+    if fixed:
+        params[FIXED] = to_host(fixed)
     shapes = jax.eval_shape(lambda params: make_optimiser(hyper).init(params), params)
     optimiser = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     teacher = to_host(params) if objective.has_teacher else None
@@ -110,6 +119,9 @@ def update(
     teacher = state.teacher
     if teacher is not None:
         teacher = update_teacher(teacher, params, hyper["teacher_decay"], state.step)
+    if FIXED in params:
+        params[FIXED] = state.params[FIXED]
+        teacher = state.teacher and {**teacher, FIXED: state.teacher[FIXED]}
     terms["gradient_norm"] = optax.tree.norm(gradients)
     return State(state.step + 1, params, optimiser, teacher), terms
 

@@ -8,9 +8,16 @@ from ml_collections import ConfigDict
 from ccl_jax.config import default_config
 
 
-def get_config() -> ConfigDict:
+def get_config(recipe: str = "best") -> ConfigDict:
     config = default_config()
-    config.data.update(num_clips=64, max_sentences=32)
-    config.model.update(dim=64, heads=4)
-    config.train.update(epochs=400, batch_size=8, learning_rate=1e-3, checkpoint_epochs=50)
+    config.recipe = recipe
+    if recipe == "best":
+        config.data.update(num_clips=128, max_sentences=32)
+        config.model.update(dim=64, dropout=0.5)
+        config.train.update(epochs=30, batch_size=8, learning_rate=2e-3, weight_decay=0.05)
+        config.train.checkpoint_epochs = 10
+    else:
+        config.data.update(num_clips=64, max_sentences=32)
+        config.model.update(dim=64, heads=4)
+        config.train.update(epochs=400, batch_size=8, learning_rate=1e-3, checkpoint_epochs=50)
     return config

@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from common import config as shared
+from common.matching import config as matching
 
 
 def default_config() -> ConfigDict:
@@ -25,10 +26,13 @@ def default_config() -> ConfigDict:
             "inter_negatives": "all",
         }
     )
+    config.matching = matching.defaults(val_spans=True)
     return config.lock()
 
 
+PAPER_ONLY = ("proposals.", "model.frame_", "model.segment_")
 RULES: dict[str, shared.Rule] = {
+    **matching.RULES,
     "proposals.widths": (
         lambda widths: len(widths) > 0 and all(0 < width <= 1 for width in widths),
         "shares of the video, each greater than 0 and at most 1",

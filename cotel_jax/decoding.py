@@ -2,18 +2,14 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from common import spans
 from common.feed import Rows, Tables, look_up
+from common.ranking import rank_windows
 from common.run import Located
 from common.step import Hyper, Params
 from cotel_jax.model import Cotel, Outputs
 from cotel_jax.proposals import Proposals
-
-RANKS = 5
-SUPPRESS_IOU = 0.5
 
 
 def anchored_scores(outputs: Outputs, proposals: Proposals) -> Float[Array, "batch proposals"]:
@@ -28,21 +24,6 @@ def anchored_scores(outputs: Outputs, proposals: Proposals) -> Float[Array, "bat
         scores = jnp.matmul(outputs.frame_scores, share.T, precision="highest")
     holds_anchor = proposals.containing(outputs.attention.argmax(axis=-1))
     return (1 + scores) / 2 - jnp.where(holds_anchor, 0, 1)
-
-
-def rank_windows(
-    scores: Float[Array, "batch windows"], windows: Float[np.ndarray, "windows 2"]
-) -> tuple[Float[Array, "batch ranks 2"], Float[Array, "batch ranks"]]:
-    """Non-maximum suppression. Where the windows run out, the remaining ranks score -inf."""
-    candidates = jnp.asarray(windows)
-
-    def pick(left: Array, _: None) -> tuple[Array, tuple[Int[Array, "batch"], Array]]:
-        best = left.argmax(axis=-1)
-        overlaps = spans.iou(candidates[best][:, None], candidates) > SUPPRESS_IOU + 1e-5
-        return jnp.where(overlaps, -jnp.inf, left), (best, left.max(axis=-1))
-
-    _, (best, best_scores) = jax.lax.scan(pick, scores, length=RANKS)
-    return candidates[best.T], best_scores.T
 
 
 def predict_rows(model: Cotel, params: Params, hyper: Hyper, tables: Tables, rows: Rows) -> Located:

@@ -24,12 +24,8 @@ class Proposals:
     @functools.cached_property
     def clips(self) -> Int[np.ndarray, "proposals 2"]:
         """Half-open windows of clips, narrowest first."""
-        windows = []
-        for width in sorted({max(1, round(share * self.num_clips)) for share in self.widths}):
-            last = self.num_clips - width
-            starts = [*range(0, last, max(1, round(self.stride * width))), last]
-            windows += [(start, start + width) for start in starts]
-        return np.array(windows, np.int32)
+        widths = [max(1, round(share * self.num_clips)) for share in self.widths]
+        return spans.sliding_windows(self.num_clips, widths, self.stride)
 
     @property
     def fractions(self) -> Float[np.ndarray, "proposals 2"]:

@@ -3,19 +3,23 @@
 import os
 
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from common import baselines, experiment, loop, results, sampling, step
 from common.data.types import Dataset, Split
 from common.errors import InputError
 from common.feed import Batch, Feed, in_batches
+from common.matching.config import warn_of_unread
+from common.matching.prior import window_fractions
 from common.messages import log
-from common.run import Labels, Located, Method, Task
-from cotel_jax.config import config_faults, default_config
+from common.points import training_points
+from common.run import Labels, Located, Method, Run, Task
+from cotel_jax import best
+from cotel_jax.config import PAPER_ONLY, config_faults, default_config
 from cotel_jax.decoding import predict_rows
 from cotel_jax.model import make_model, make_proposals
 from cotel_jax.objective import CotelObjective
-from cotel_jax.points import training_points
 
 HYPER = ("tau", "sigma", "frame", "intra", "inter", "kl")
 
@@ -26,16 +30,18 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> result
 
 
 def check_data(config: ConfigDict, dataset: Dataset) -> None:
+    warn_of_unread(config, default_config(), PAPER_ONLY)
     unlabelled = np.isnan(training_points(dataset.splits["train"].examples, config.seed))
     if unlabelled.all():
         raise InputError(
             f"no training row in {config.data.root} has a point or a window; COTEL needs one"
         )
     if unlabelled.any():
-        log.info("%d training rows have no point or window, and are left out.", unlabelled.sum())
+        fate = "teach only which video they are of" if config.recipe == "best" else "are left out"
+        log.info("%d training rows have no point or window, and %s.", unlabelled.sum(), fate)
     val = dataset.splits["val"].examples
     if any(example.windows for example in val):
-        cap = baselines.ceiling(val, make_proposals(config).fractions)
+        cap = baselines.ceiling(val, windows(config))
         log.info("On val the windows allow R1@0.7 %.1f and mIoU %.1f.", cap["R1@0.7"], cap["mIoU"])
 
 
@@ -67,6 +73,8 @@ def make_task(config: ConfigDict, feed: Feed) -> Task:
 
 
 def locate(config: ConfigDict, weights: step.Params, split: Split, feed: Feed) -> Located:
+    if config.recipe == "best":
+        return best.locate(config, weights, split, feed)
     size = config.train.batch_size
     # One bound for val and test, so that they share a compilation.
     scored = [feed.dataset.splits.get(name, split) for name in ("val", "test")]
@@ -77,12 +85,16 @@ def locate(config: ConfigDict, weights: step.Params, split: Split, feed: Feed) -
     return step.map_rows(predict_rows, model, weights, hyper, feed, batches, distinct)
 
 
-METHOD = Method(
-    "cotel",
-    default_config,
-    config_faults,
-    check_data,
-    fit=lambda run: [loop.fit(make_task(run.config, run.feed), run).best],
-    locate=locate,
-    windows=lambda config: make_proposals(config).fractions,
-)
+def fit(run: Run) -> list[step.Params]:
+    if run.config.recipe == "best":
+        return best.fit(run)
+    return [loop.fit(make_task(run.config, run.feed), run).best]
+
+
+def windows(config: ConfigDict) -> Float[np.ndarray, "windows 2"]:
+    if config.recipe == "best":
+        return window_fractions(config.data.num_clips)
+    return make_proposals(config).fractions
+
+
+METHOD = Method("cotel", default_config, config_faults, check_data, fit, locate, windows)

@@ -90,10 +90,11 @@ def make_plan(
             f"{path} varies {', '.join(varied)}, so it cannot also be set for all trials. "
             "For other values, edit a copy of the sweep file"
         )
-    config = load_config(sweep.base)
+    for_all = {**sweep.fixed, **overrides}
+    config = load_config(sweep.base, {n: v for n, v in for_all.items() if n == "recipe"})
     if config.get("method") != sweep.method.name:
         raise InputError(f"{path} sweeps {sweep.method.name}, and {sweep.base} is not for it")
-    config = overridden(config, {**sweep.fixed, **overrides})
+    config = overridden(config, for_all)
     plan = Plan(
         path=find_file(path).absolute(),
         base={name: value for name, value in flatten(config).items() if name != "seed"},

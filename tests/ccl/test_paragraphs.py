@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from ccl_jax.paragraphs import Paragraphs
+from common.paragraphs import Paragraphs
 from tests.ccl import small
 
 

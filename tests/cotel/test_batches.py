@@ -7,7 +7,7 @@ import pytest
 
 from common import sampling
 from common.data.types import Example
-from cotel_jax.points import training_points
+from common.points import training_points
 from tests.cotel import small
 from tests.cotel.plain_layers import assert_close
 

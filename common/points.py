@@ -1,4 +1,4 @@
-"""The one label that COTEL trains on: a point for each sentence."""
+"""A point for each training sentence, which is the one label that COTEL trains on."""
 
 from collections.abc import Sequence
 

@@ -1,15 +1,16 @@
 """A split as padded paragraphs, and the rows that a step reads from them."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
-from ccl_jax.removal import keep_some
 from common.data.paragraphs import group
 from common.data.types import Split
 from common.feed import Rows
+from common.run import Located
+from common.sampling import keep_some
 
 ABSENT = -1
 
@@ -23,8 +24,19 @@ class Paragraphs:
 
     @classmethod
     def of(cls, split: Split) -> "Paragraphs":
-        groups = group(split.examples)
-        row = np.full((len(groups), max(map(len, groups))), ABSENT, np.int32)
+        return cls._padded(split, group(split.examples))
+
+    @classmethod
+    def of_videos(cls, split: Split, most: int, width: int = 0) -> "Paragraphs":
+        """Each video's sentences, `most` at a time, padded to `width` if that is no more."""
+        order = np.argsort(split.video, kind="stable")
+        videos = np.split(order, np.flatnonzero(np.diff(split.video[order])) + 1)
+        parts = [part for rows in videos for part in np.array_split(rows, -(-len(rows) // most))]
+        return cls._padded(split, parts, min(width, most))
+
+    @classmethod
+    def _padded(cls, split: Split, groups: Sequence, width: int = 0) -> "Paragraphs":
+        row = np.full((len(groups), max(width, *map(len, groups))), ABSENT, np.int32)
         for paragraph, members in zip(row, groups, strict=True):
             paragraph[: len(members)] = members
         return cls(split, row)
@@ -38,6 +50,10 @@ class Paragraphs:
     @property
     def present(self) -> Bool[np.ndarray, "paragraphs sentences"]:
         return self.row != ABSENT
+
+    @property
+    def durations(self) -> Float[np.ndarray, "paragraphs"]:
+        return np.array([self.split.examples[row].duration for row in self.row[:, 0]], np.float32)
 
     def spread(
         self, values: Shaped[np.ndarray, "examples *rest"]
@@ -69,3 +85,10 @@ class Paragraphs:
             if (fits := (below < length) & (length <= width)).any():
                 yield Paragraphs(self.split, row[fits, :width])
             below, width = width, 4 * width
+
+
+def in_split_order(found: Sequence[tuple[Paragraphs, Located]]) -> Located:
+    """A row for each sentence, from padded groups of paragraphs that together hold a split."""
+    order = np.argsort(np.concatenate([alike.row[alike.present] for alike, _ in found]))
+    parts = [[field[alike.present] for field in located] for alike, located in found]
+    return Located(*(np.concatenate(field)[order] for field in zip(*parts, strict=True)))

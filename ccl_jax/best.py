@@ -1,0 +1,61 @@
+"""CCL's recipe=best: the matching network, trained on any mix of labels, and read in order."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from ccl_jax import labels
+from ccl_jax.decoding import length_groups
+from ccl_jax.order import Order, in_order, word_overlap
+from common import loop, step
+from common.data.types import PADDING, Split
+from common.feed import Feed, Rows, Tables, in_batches
+from common.matching import decoding, training
+from common.matching.model import Matcher, make_model
+from common.matching.prior import Prior
+from common.paragraphs import Paragraphs, in_split_order
+from common.run import Located, Run, Task
+
+
+def predict_rows(
+    model: Matcher, params: step.Params, hyper: step.Hyper, tables: Tables, rows: Rows
+) -> Located:
+    beliefs = decoding.believe(model, params, hyper, tables, rows)
+    order, alone = Order(**params[step.FIXED]["order"]), jax.nn.softmax(beliefs.windows)
+    repeats = hyper["repeats"] * order.repeats[rows["overlap"]]
+    present = rows["tokens"][..., 0] != PADDING
+    together = in_order(alone, jnp.exp(beliefs.prior), present, repeats, order.gaps)
+    return decoding.choose(jnp.where(hyper["order"], together, alone), beliefs.saliency, hyper)
+
+
+def locate(config: ConfigDict, weights: step.Params, split: Split, feed: Feed) -> Located:
+    model, found = make_model(config, len(feed.dataset.lexicon.words)), []
+    hyper = decoding.decoding_hyper(config) | {n: config.matching[n] for n in ("order", "repeats")}
+    for alike, size in length_groups(config, Paragraphs.of(split), feed):
+        rows = {"duration": alike.durations, "overlap": word_overlap(split.examples, alike)}
+        batches = in_batches(alike.rows() | rows, size)
+        found.append((alike, step.map_rows(predict_rows, model, weights, hyper, feed, batches)))
+    return in_split_order(found)
+
+
+def make_task(config: ConfigDict, feed: Feed) -> Task:
+    """Only true spans set the prior and the order."""
+    train, data = feed.dataset.splits["train"], config.data
+    known = labels.visible_spans(train.examples, data.labelled_share, config.seed)
+    true = known.source == labels.Source.TRUTH
+    prior = Prior.fit(known.fraction[true], training.durations(train)[true])
+    true_spans = np.where(true[:, None], known.fraction, np.nan)
+    order = Order.fit(Paragraphs.of(train), true_spans, data.num_clips)
+
+    given = labels.with_given_spans(known, train.examples, data.pseudo_labels)
+    span = np.where((given.source >= labels.Source.MID)[:, None], given.fraction, np.nan)
+    points = labels.visible_points(train.examples, data.point_share, config.seed)
+    task = training.make_task(config, feed, locate, prior, span, points)
+    return dataclasses.replace(task, stage=1, fixed={**task.fixed, "order": order._asdict()})
+
+
+def fit(run: Run) -> list[step.Params]:
+    return [loop.fit(make_task(run.config, run.feed), run).best]

@@ -1,0 +1,101 @@
+"""A paragraph's order as a chain: each moment says where the next is likely to be.
+
+The next sentence either repeats the same moment, which is likelier the more words the two share, or
+starts some gap after this one's end. Both are counted from the labelled paragraphs, so where those
+are in no order, the chain says little.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from common import spans
+from common.data.types import Example
+from common.data.words import split_words
+from common.matching.prior import window_clips
+from common.paragraphs import Paragraphs
+
+SAME_IOU = 0.9
+OVERLAP_EDGES = (0.2, 0.35, 0.5)
+ANY_GAP = 0.05  # The share of gaps that follow no pattern.
+COUNTED_GAPS = 2000
+
+
+def word_overlap(
+    examples: Sequence[Example], paragraphs: Paragraphs
+) -> Int[np.ndarray, "paragraphs sentences"]:
+    """A grade for the share of their words that a sentence and the one before it have in common."""
+    grade = np.zeros(paragraphs.row.shape, np.int32)
+    for paragraph, rows in enumerate(paragraphs.row):
+        words = [set(split_words(examples[row].query)) for row in rows[rows >= 0]]
+        shares = [len(a & b) / max(len(a | b), 1) for a, b in itertools.pairwise(words)]
+        grade[paragraph, 1 : len(words)] = np.digitize(shares, OVERLAP_EDGES)
+    return grade
+
+
+class Order(NamedTuple):
+    """`gaps` runs from minus to plus the video's length, as multiples of an even chance."""
+
+    gaps: Float[Array, "2*clips+1"]
+    repeats: Float[Array, "grades"]
+
+    @classmethod
+    def fit(
+        cls, paragraphs: Paragraphs, span: Float[np.ndarray, "examples 2"], num_clips: int
+    ) -> "Order":
+        """From spans that are fractions of their videos, or NaN."""
+        known, each = paragraphs.spread(~np.isnan(span[:, 0])), paragraphs.spread(span)
+        pair = known[:, :-1] & known[:, 1:]
+        before, after = each[:, :-1][pair], each[:, 1:][pair]
+        same = spans.iou(before, after) >= SAME_IOU
+        grade = word_overlap(paragraphs.split.examples, paragraphs)[:, 1:][pair]
+        grades = len(OVERLAP_EDGES) + 1
+        repeats = np.bincount(grade, same, grades) / (np.bincount(grade, minlength=grades) + 1)
+
+        seen = (after[:, 0] - before[:, 1])[~same]
+        seen = seen[:: max(1, len(seen) // COUNTED_GAPS)]
+        offsets = np.arange(-num_clips, num_clips + 1)[:, None] / num_clips
+        # A long gap says less of its exact length than a short one.
+        bumps = np.exp(-np.abs(offsets - seen) / (0.75 / num_clips + 0.3 * np.abs(seen)))
+        counts = (bumps / bumps.sum(axis=0)).sum(axis=1) * num_clips
+        gaps = (1 - ANY_GAP) * (counts + 1) / (len(seen) + 1) + ANY_GAP
+        return cls(gaps.astype(np.float32), repeats.astype(np.float32))  # type: ignore[arg-type]
+
+
+def in_order(
+    chances: Float[Array, "batch sentences windows"],
+    prior: Float[Array, "batch windows"],
+    present: Bool[Array, "batch sentences"],
+    repeats: Float[Array, "batch sentences"],
+    gaps: Float[Array, "2*clips+1"],
+) -> Float[Array, "batch sentences windows"]:
+    """Each sentence's chances given all the others', by the forward-backward algorithm.
+
+    `repeats` is the chance that a sentence has the window of the one before. Such a pair would
+    count the `prior` twice, so it is divided out once.
+    """
+    num_clips = len(gaps) // 2
+    edge, (start, end) = jnp.arange(num_clips + 1), window_clips(num_clips).T
+    onwards = gaps[edge - edge[:, None] + num_clips]
+
+    def messages(leave: np.ndarray, across: Array, reach: np.ndarray, back: bool) -> Array:
+        def send(message: Array, sentence: tuple[Array, ...]) -> tuple[Array, Array]:
+            own, real, repeat = sentence
+            belief = own * message
+            belief /= belief.sum(axis=-1, keepdims=True)
+            at_edges = jax.ops.segment_sum(belief.T, leave, len(edge)).T
+            moved = jnp.matmul(at_edges, across, precision="highest")[:, reach]
+            sent = (1 - repeat) * moved + repeat * belief / (prior + 1e-9)
+            return jnp.where(real, sent, message), message
+
+        links = repeats if back else jnp.roll(repeats, -1, axis=1)
+        steps = chances.swapaxes(0, 1), present.T[..., None], links.T[..., None]
+        return jax.lax.scan(send, jnp.ones_like(prior), steps, reverse=back)[1].swapaxes(0, 1)
+
+    joint = chances * messages(end, onwards, start, False) * messages(start, onwards.T, end, True)
+    return joint / joint.sum(axis=-1, keepdims=True)

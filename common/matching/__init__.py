@@ -1,0 +1,1 @@
+"""What recipe=best shares between the methods: a small network, and windows by probability."""

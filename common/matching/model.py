@@ -1,0 +1,74 @@
+"""A network that scores each clip against each sentence. Sentences do not see each other."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from common import layers, spans
+from common.dropout import Dropout, Keys
+from common.layers import Inputs, Sizes
+from common.matching.features import centred
+from common.numerics import masked_mean, maximum, unit
+from common.products import linear
+
+WAVES = 8  # The cosines over the video's length that a sentence's usual place is made of.
+# Adam's steps have one size, so weights that start small, before a cosine, learn sooner.
+START = 0.3
+
+
+class Matched(NamedTuple):
+    """Vectors have length 1. `place` is what the words alone say of where a moment is."""
+
+    clips: Float[Array, "batch clips dim"]
+    video: Float[Array, "batch dim"]
+    sentences: Float[Array, "batch sentences dim"]
+    place: Float[Array, "batch sentences clips"]
+
+    def logits(self, tau: Float[Array, ""]) -> Float[Array, "batch sentences clips"]:
+        return jnp.matmul(self.sentences, self.clips.mT, precision="highest") / tau + self.place
+
+
+class Matcher(nn.Module):
+    sizes: Sizes
+    vocabulary_size: int
+    centring: bool = True
+    position: bool = True
+
+    @nn.compact
+    def __call__(
+        self, inputs: Inputs, keys: Keys = None, usual: Float[Array, "feature"] | float = 0.0
+    ) -> Matched:
+        """`usual` is the training set's mean clip, which a whole video is told apart from."""
+        sizes, (_, count, width) = self.sizes, inputs.clips.shape
+        clips = centred(inputs.clips) if self.centring else unit(inputs.clips)
+        video = unit(unit(inputs.clips).mean(axis=1) - usual)
+        kernel = self.param(
+            "clip_kernel", nn.initializers.normal(START / width**0.5), (width, sizes.dim)
+        ).astype(sizes.dtype)
+        clips, video = (
+            unit(linear(Dropout(sizes.dropout)(x, keys).astype(sizes.dtype), kernel))
+            for x in (clips, video)
+        )
+
+        words = layers.WordVectors(sizes, self.vocabulary_size, START, name="words")(inputs)
+        words = nn.Dense(sizes.dim, use_bias=False, dtype=sizes.dtype, name="word_linear")(words)
+        read = Dropout(sizes.dropout / 4)(inputs.word_mask.astype(jnp.float32), keys)[..., None] > 0
+        pooled = masked_mean(words, read, -2), maximum(nn.relu(jnp.where(read, words, 0)), -2)
+        joined = Dropout(sizes.dropout / 4)(jnp.concatenate(pooled, axis=-1), keys)
+        sentences = unit(sizes.dense("sentence_linear")(joined))
+
+        place = jnp.zeros((*sentences.shape[:2], count))
+        if self.position:
+            waves = np.cos(np.pi * np.arange(1, WAVES + 1)[:, None] * spans.clip_centres(count))
+            heights = nn.Dense(WAVES, kernel_init=nn.initializers.zeros, name="place")(sentences)
+            place = heights @ (waves / START).astype(np.float32)
+        return Matched(clips, video, sentences, place)
+
+
+def make_model(config: ConfigDict, vocabulary_size: int) -> Matcher:
+    settings = config.matching
+    return Matcher(Sizes.from_config(config), vocabulary_size, settings.centring, settings.position)

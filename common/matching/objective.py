@@ -1,0 +1,103 @@
+"""The losses of recipe=best, in the form that the shared step takes.
+
+A batch has one part, `videos`: video, tokens, label, extent, key and real. A row is a video with
+some of its sentences. `extent` is a span or, for a point, the point and its Gaussian's deviation.
+"""
+
+import dataclasses
+import enum
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from common import spans
+from common.feed import Batch, Rows, Tables, look_up
+from common.matching.model import Matched, Matcher
+from common.numerics import masked_logsumexp, masked_mean
+from common.step import FIXED, Hyper, Params, Terms
+
+Scalar = Float[Array, ""] | float
+
+
+class Label(enum.IntEnum):
+    NONE = 0
+    POINT = 1
+    SPAN = 2
+
+
+def clip_targets(
+    label: Int[Array, "*n"], extent: Float[Array, "*n 2"], num_clips: int
+) -> Float[Array, "*n clips"]:
+    """A distribution over the clips: even over a span, or a Gaussian around a point."""
+    centres, half = spans.clip_centres(num_clips), 0.5 / num_clips
+    first, second = extent[..., :1], extent[..., 1:]
+    around = jax.nn.softmax(-0.5 * ((centres - first) / jnp.maximum(second, half / 2)) ** 2)
+    inside = (jnp.minimum(second, centres + half) - jnp.maximum(first, centres - half)).clip(1e-12)
+    inside /= inside.sum(axis=-1, keepdims=True)
+    return jnp.where((label == Label.POINT)[..., None], around, inside)
+
+
+def inter_loss(
+    moments: Float[Array, "n dim"],
+    sentences: Float[Array, "n dim"],
+    present: Bool[Array, "n"],
+    tau: Scalar,
+) -> Float[Array, "n"]:
+    """Each moment picks its sentence from all those of the batch, labelled or not."""
+    logits = jnp.matmul(moments, sentences.T, precision="highest") / tau
+    return masked_logsumexp(logits, present[None]) - jnp.diagonal(logits)
+
+
+def video_loss(
+    videos: Float[Array, "batch dim"],
+    sentences: Float[Array, "batch sentences dim"],
+    is_choice: Bool[Array, "batch batch"],
+    tau: Scalar,
+) -> Float[Array, "batch sentences"]:
+    """Each sentence picks its video from those of the batch, which needs no label."""
+    logits = jnp.matmul(sentences, videos.T, precision="highest") / tau
+    own = jnp.diagonal(logits, axis1=0, axis2=2).T
+    return masked_logsumexp(logits, is_choice[:, None]) - own
+
+
+@dataclasses.dataclass(frozen=True)
+class Matching:
+    """The teacher is only the moving average of the weights, which is what is evaluated."""
+
+    model: Matcher
+    has_teacher: bool = True
+
+    def forward(
+        self, params: Params, teacher: Params | None, hyper: Hyper, tables: Tables, batch: Batch
+    ) -> Rows:
+        rows = batch["videos"]
+        inputs, usual = look_up(tables, rows), jax.lax.stop_gradient(params[FIXED]["usual_clip"])
+        out: Matched = self.model.apply({"params": params}, inputs, rows["key"], usual)  # type: ignore[assignment]
+        target = clip_targets(rows["label"], rows["extent"], out.clips.shape[1])
+        present = inputs.word_mask[..., 0] & rows["real"][:, None]
+        return {
+            "frame": -jnp.sum(target * jax.nn.log_softmax(out.logits(hyper["tau"])), axis=-1),
+            "moments": jnp.matmul(target, out.clips, precision="highest"),
+            "sentences": out.sentences,
+            "videos": out.video,
+            "present": present,
+            "labelled": present & (rows["label"] != Label.NONE),
+            "video": rows["video"],
+            "real": rows["real"],
+        }
+
+    def loss(self, outputs: Rows, hyper: Hyper) -> tuple[Float[Array, ""], Terms]:
+        out, tau = outputs, hyper["tau"]
+        moments, sentences = (jax.lax.collapse(out[x], 0, 2) for x in ("moments", "sentences"))
+        inter = inter_loss(moments, sentences, out["present"].ravel(), tau)
+        others = (out["video"][:, None] != out["video"]) & out["real"]
+        video = video_loss(
+            out["videos"], out["sentences"], others | jnp.eye(len(others), dtype=bool), tau
+        )
+        terms = {
+            "frame": masked_mean(out["frame"], out["labelled"]),
+            "inter": masked_mean(inter, out["labelled"].ravel()),
+            "video": masked_mean(video, out["present"]),
+        }
+        return terms["frame"] + sum(hyper[x] * terms[x] for x in ("inter", "video")), terms

@@ -1,0 +1,75 @@
+"""A stage of recipe=best, from whatever labels each training sentence has."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+from ml_collections import ConfigDict
+
+from common import results, sampling
+from common.data.types import Split
+from common.feed import Batch, Feed, in_batches
+from common.matching.features import usual_clip
+from common.matching.model import make_model
+from common.matching.objective import Label, Matching
+from common.matching.prior import Prior
+from common.paragraphs import Paragraphs
+from common.run import Labels, Located, Task
+from common.step import Params
+
+SENTENCES = 32  # In a row of a batch. A video with more takes several rows.
+
+
+def durations(split: Split) -> Float[np.ndarray, "examples"]:
+    return np.array([example.duration for example in split.examples], np.float32)
+
+
+def make_labels(
+    span: Float[np.ndarray, "examples 2"],
+    point: Float[np.ndarray, "examples"],
+    deviation: Float[np.ndarray, "examples"],
+) -> Labels:
+    """All are fractions of the video, and NaN is no label. A span counts before a point."""
+    label = np.select([~np.isnan(span[:, 0]), ~np.isnan(point)], [Label.SPAN, Label.POINT])
+    extent = np.where((label == Label.SPAN)[:, None], span, np.stack([point, deviation], axis=1))
+    return {"label": label.astype(np.int32), "extent": np.nan_to_num(extent).astype(np.float32)}
+
+
+def make_task(
+    config: ConfigDict,
+    feed: Feed,
+    locate: Callable[[ConfigDict, Params, Split, Feed], Located],
+    prior: Prior,
+    span: Float[np.ndarray, "examples 2"],
+    point: Float[np.ndarray, "examples"],
+) -> Task:
+    """An epoch is as many rows as train has. At least half of those drawn have a label."""
+    train, val = feed.dataset.splits["train"], feed.dataset.splits["val"]
+    settings, size = config.matching, config.train.batch_size
+    videos = Paragraphs.of_videos(train, SENTENCES)
+    steps = -(-len(videos) // size)
+
+    def batches(epoch: int, labels: Labels) -> list[Batch]:
+        rng = sampling.stream(config.seed, "matching", epoch)
+        labelled = videos.spread(labels["label"]).any(axis=1)
+        without = min(int(np.sum(~labelled)), steps * size // 2)
+        pools = (labelled, steps * size - without), (~labelled, without)
+        order = [sampling.cycle(rng, np.flatnonzero(pool), n) for pool, n in pools if n]
+        # Dealt out like cards, so that each batch has its share of both kinds.
+        drawn = videos[np.concatenate(order).reshape(size, steps).T.ravel()]
+        rows = {**drawn.rows(), "key": sampling.draw_keys(rng, len(drawn))}
+        rows.update({name: drawn.spread(values) for name, values in labels.items()})
+        return [{"videos": part} for part in in_batches(rows, size)]
+
+    hyper = {name: settings[name] for name in ("tau", "inter", "video")}
+    return Task(
+        Matching(make_model(config, len(feed.dataset.lexicon.words))),
+        {**hyper, "teacher_decay": settings.averaging},
+        steps,
+        batches,
+        validate=lambda weights: results.score(locate(config, weights, val, feed), val.examples),
+        labels=lambda: make_labels(
+            span, point, settings.sigma * prior.mean_width(durations(train))
+        ),
+        fixed={"prior": prior._asdict(), "usual_clip": usual_clip(feed.dataset.clips, train.video)},
+    )

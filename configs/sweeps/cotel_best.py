@@ -1,0 +1,25 @@
+"""What each part of COTEL's recipe=best adds in training. benchmarks.decoding has the other parts.
+
+python -m common.sweep --config=configs/sweeps/cotel_best.py --config.data.root=DIR
+"""
+
+from common.sweeps.definition import Sweep
+from cotel_jax.training import METHOD
+
+
+def get_sweep() -> Sweep:
+    return Sweep(
+        METHOD,
+        base="configs/custom.py",
+        fixed={"recipe": "best"},
+        rows={
+            "everything": {},
+            "no centring": {"matching.centring": False},
+            "no position": {"matching.position": False},
+            "no inter loss": {"matching.inter": 0.0},
+            "no video loss": {"matching.video": 0.0},
+            "no averaging": {"matching.averaging": 0.0},
+            "no val spans": {"matching.val_spans": False},
+        },
+        seeds=(0, 1, 2),
+    )

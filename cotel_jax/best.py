@@ -1,0 +1,86 @@
+"""COTEL's recipe=best: the matching network, trained on points. Each query is answered alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from ml_collections import ConfigDict
+
+from common import devices, files, loop, results, spans, step
+from common.data.types import Dataset, Split
+from common.feed import Feed, Rows, Tables, in_batches
+from common.matching import decoding, training
+from common.matching.model import Matcher, make_model
+from common.matching.prior import USUAL_SPREAD, Prior, window_fractions
+from common.numerics import EXCLUDED
+from common.paragraphs import Paragraphs, in_split_order
+from common.points import training_points
+from common.run import Located, Run, Task
+
+FILE = "pseudo_labels.jsonl"
+COVERED = 0.75  # Without spans, a moment is taken to fill this much of the gap between two points.
+
+
+def fit_prior(config: ConfigDict, dataset: Dataset, points: Float[np.ndarray, "examples"]) -> Prior:
+    """From val's spans, where it has any and they may be used; else from the points' spacing."""
+    train, val = dataset.splits["train"], dataset.splits["val"]
+    usable = [e for e in val.examples if e.windows and e.windows[0][0] < e.windows[0][1]]
+    if usable and config.matching.val_spans:
+        duration = np.array([example.duration for example in usable])
+        seconds = np.array([example.windows[0] for example in usable])
+        return Prior.fit(spans.seconds_to_fraction(seconds, duration[:, None]), duration)
+    known = ~np.isnan(points)
+    width = COVERED / (np.bincount(train.video)[train.video[known]] + 1)
+    around = points[known, None] + width[:, None] * [-0.5, 0.5]
+    prior = Prior.fit(around.clip(0, 1), training.durations(train)[known])
+    return prior._replace(spread=np.maximum(prior.spread, np.float32(USUAL_SPREAD)))  # type: ignore[arg-type]
+
+
+def predict_rows(
+    model: Matcher, params: step.Params, hyper: step.Hyper, tables: Tables, rows: Rows
+) -> Located:
+    """Where a sentence's `point` is not NaN, only the windows that hold it have a chance."""
+    beliefs = decoding.believe(model, params, hyper, tables, rows)
+    start, end = window_fractions(beliefs.saliency.shape[-1]).T
+    misses = (rows["point"][..., None] < start) | (rows["point"][..., None] > end)
+    chances = jax.nn.softmax(jnp.where(misses, EXCLUDED, beliefs.windows))
+    return decoding.choose(chances, beliefs.saliency, hyper)
+
+
+def locate(
+    config: ConfigDict,
+    weights: step.Params,
+    split: Split,
+    feed: Feed,
+    points: Float[np.ndarray, "examples"] | None = None,
+) -> Located:
+    # One width for every split, so that they share a compilation.
+    most = max(np.bincount(each.video).max() for each in (*feed.dataset.splits.values(), split))
+    videos = Paragraphs.of_videos(split, training.SENTENCES, int(most))
+    points = np.full(len(split.examples), np.nan, np.float32) if points is None else points
+    rows = {**videos.rows(), "duration": videos.durations, "point": videos.spread(points)}
+    model = make_model(config, len(feed.dataset.lexicon.words))
+    batches = in_batches(rows, config.train.batch_size)
+    found = step.map_rows(
+        predict_rows, model, weights, decoding.decoding_hyper(config), feed, batches
+    )
+    return in_split_order([(videos, found)])
+
+
+def make_task(config: ConfigDict, feed: Feed) -> Task:
+    points = training_points(feed.dataset.splits["train"].examples, config.seed)
+    prior, no_spans = fit_prior(config, feed.dataset, points), np.full((len(points), 2), np.nan)
+    return training.make_task(config, feed, locate, prior, no_spans, points)
+
+
+def fit(run: Run) -> list[step.Params]:
+    """Also writes `FILE`: windows for the training sentences, given their points."""
+    weights, train = (
+        loop.fit(make_task(run.config, run.feed), run).best,
+        run.dataset.splits["train"],
+    )
+    points = training_points(train.examples, run.config.seed)
+    located = locate(run.config, weights, train, run.feed, points)
+    if devices.is_lead():
+        files.write_lines(run.workdir / FILE, results.lines(located, train.examples))
+    return [weights]
