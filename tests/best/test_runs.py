@@ -179,9 +179,9 @@ def test_pseudo_labels_that_do_not_fit_are_refused(change, message, train, data,
 def test_a_field_of_the_other_recipe_is_named(recipe, field, data, messages):
     config = load_config("configs/custom.py", {"recipe": recipe, "data.root": data})
     experiment.describe(tiny.METHODS["cotel"], config)
-    assert "does not read" not in "\n".join(messages)
+    assert "does not read" not in messages.text
     experiment.describe(tiny.METHODS["cotel"], overridden(config, {field: 0.7}))
-    assert f"recipe={recipe} does not read {field}" in "\n".join(messages)
+    assert f"recipe={recipe} does not read {field}" in messages.text
 
 
 def test_a_span_costs_six_points(tmp_path):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from common.feed import Tables
-from cotel_jax.decoding import anchored_scores, predict_rows, rank_windows
+from common.ranking import rank_windows
+from cotel_jax.decoding import anchored_scores, predict_rows
 from cotel_jax.model import Outputs
 from cotel_jax.proposals import Proposals
 from tests.cotel import plain, small

@@ -29,6 +29,8 @@ def settings(plan):
         ("cotel_figure3", 25),
         ("ccl_table2", 6),
         ("ccl_labelled_share", 6),
+        ("cotel_best", 7),
+        ("ccl_label_cost", 10),
         ("demo", 4),
     ],
 )
