@@ -41,6 +41,7 @@ def _text(dataset: Dataset) -> str:
     if vectors is None:
         return f"{len(words) - 2:,} words, with embeddings learned from scratch"
     kind = f"{len(words) - 2:,} word vectors" if words else "precomputed features"
+    kind = "a pretrained encoder's states" if dataset.lexicon.encoder else kind
     return f"{kind} of width {vectors.shape[1]}"
 
 

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1  # Of work directories and sweep folders.
 # because it is known by its fingerprint.
 INCIDENTAL = {
     *(f"data.{name}" for name in ("root", "features", "text_features", "word_vectors")),
-    *(f"data.{name}" for name in ("tfds_dir", "cache_dir")),
+    *(f"data.{name}" for name in ("text_encoder", "tfds_dir", "cache_dir")),
     *(f"train.{name}" for name in ("parallel", "features", "remat", "log_steps", "profile_steps")),
     *(f"train.{name}" for name in ("checkpoint_epochs", "checkpoint_minutes")),
 }
@@ -50,6 +50,7 @@ def shared_defaults(method: str) -> ConfigDict:
                 "root": "",
                 "features": "",
                 "text_features": "",
+                "text_encoder": "",
                 "word_vectors": "",
                 "num_clips": 128,
                 "max_words": 32,

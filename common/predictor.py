@@ -10,11 +10,14 @@ import numpy as np
 
 from common import devices, experiment, results, workdir
 from common.config import overridden
-from common.data import features, text
+from common.data import encoded, features, text
 from common.data.types import UNKNOWN, Dataset, Example, Split
+from common.data.words import checked_query
 from common.errors import InputError
 from common.feed import Feed
 from common.messages import log
+from common.pretrained import published
+from common.pretrained.sentences import SentenceEncoder
 from common.run import Method
 
 
@@ -33,7 +36,12 @@ def predict(
     record, config, weights, _ = experiment.open_run(method, Path(folder), overrides or {})
     clips = features.read_clips(features_file, config.data.num_clips, record["feature_dim"])
     lexicon = workdir.read_lexicon(Path(folder), record)
-    if lexicon is None:
+    if config.data.text_encoder:
+        encoder = SentenceEncoder(published.find(config.data.text_encoder))
+        workdir.check_text_encoder(record, config.data.text_encoder, encoder.digest)
+        checked = list(map(checked_query, queries))
+        tokens, lexicon = encoded.encode_queries(encoder, checked, config.data.max_words)
+    elif lexicon is None:
         if len(query_features) != len(queries):
             raise InputError(
                 "this run was trained on precomputed text features, so each --query needs a "

@@ -20,6 +20,7 @@ from common.data.types import Dataset, Lexicon
 from common.devices import compute_dtype
 from common.errors import InputError
 from common.messages import log
+from common.pretrained.published import lasting_name
 
 LOCK = "lock"
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "ml_collections", "numpy")
@@ -33,6 +34,7 @@ FACTS = (
     "data_parts",
     "feature_dim",
     "text_dim",
+    "text_encoder_digest",
 )
 PATHS = ("root", "word_vectors", "tfds_dir", "cache_dir")
 
@@ -169,6 +171,7 @@ def record_run(
     for name in PATHS:
         if record["data"][name]:
             record["data"][name] = str(Path(record["data"][name]).expanduser().absolute())
+    record["data"]["text_encoder"] = lasting_name(config.data.text_encoder)
     record.update(
         format_version=FORMAT_VERSION,
         versions=_versions(),
@@ -178,6 +181,7 @@ def record_run(
         data_parts=dataset.parts,
         feature_dim=dataset.clips.shape[-1],
         text_dim=None if lexicon.vectors is None else lexicon.vectors.shape[-1],
+        text_encoder_digest=lexicon.encoder,
     )
     files.write_json(workdir / "config.json", record)
     if lexicon.words:
@@ -187,9 +191,23 @@ def record_run(
                 np.save(file, lexicon.vectors)
 
 
+def check_text_encoder(record: dict[str, Any], name: str, digest: str | None) -> None:
+    """Refuses any text encoder but the run's own, which may have moved."""
+    if digest != record.get("text_encoder_digest"):
+        trained = record["data"].get("text_encoder")
+        raise InputError(
+            f"data.text_encoder is {name!r}, "
+            + (
+                f"which does not have the weights that {trained} had when this run was trained"
+                if trained
+                else "but this run was trained without one"
+            )
+        )
+
+
 def read_lexicon(workdir: Path, record: dict[str, Any]) -> Lexicon | None:
-    """The run's vocabulary and word vectors; None where it used precomputed text features."""
-    if record["data"]["text_features"]:
+    """The run's vocabulary and word vectors; None where it read its text in another way."""
+    if record["data"]["text_features"] or record.get("text_encoder_digest"):
         return None
     try:
         words = json.loads((workdir / "vocabulary.json").read_text(encoding="utf-8"))

@@ -26,14 +26,17 @@ def load_dataset(
     _check_settings(data)
     cache_folder = cache.cache_folder(data.cache_dir)
     text_only = data.name == "demo" or bool(data.tfds_dir)
+    encoder = data.get("text_encoder", "")
     files = layouts.find_files(
         "custom" if data.name == "demo" else data.name,
         data.root,
         "" if text_only else data.features,
         data.text_features,
-        "" if lexicon or data.text_features else data.word_vectors,
+        "" if lexicon or data.text_features or encoder else data.word_vectors,
         text_only,
     )
+    if encoder and data.word_vectors:
+        log.info("data.word_vectors is not read, because data.text_encoder is set.")
     if data.name == "demo":
         splits, videos = synthetic.generate()
         vids, origin = sorted(videos), "the demo"
@@ -48,7 +51,9 @@ def load_dataset(
     if lexicon and lexicon.words:
         queries = [example.query for split in splits.values() for example in split]
         lexicon = text.with_new_words(lexicon, queries, data)
-    tokens, lexicon, vectors_digest = _encode(splits, files, lexicon, data.max_words, cache_folder)
+    tokens, lexicon, vectors_digest = _encode(
+        splits, files, encoder, lexicon, data.max_words, cache_folder
+    )
     rows = {vid: row for row, vid in enumerate(vids)}
     edges = np.cumsum([len(split) for split in splits.values()])[:-1]
     built = {
@@ -82,6 +87,11 @@ def _check_settings(data: ConfigDict) -> None:
                 faults.add(f"data.{field} is {value}; it must be from 1 to {most:,}")
         if not 0 < data.val_share < 1:
             faults.add(f"data.val_share is {data.val_share}; it must be between 0 and 1")
+        if data.text_features and data.get("text_encoder"):
+            faults.add(
+                "data.text_features and data.text_encoder are both set; clear one, as with "
+                "--config.data.text_encoder="
+            )
         if not (data.root or data.tfds_dir or data.name == "demo"):
             faults.add("data.root is not set; pass --config.data.root=FOLDER (see docs/data.md)")
 
@@ -111,17 +121,23 @@ def _read(
 def _encode(
     splits: dict[str, list[Example]],
     files: layouts.Files,
+    encoder: str,
     lexicon: Lexicon | None,
     max_words: int,
     cache_folder: Path,
 ) -> tuple[Int[np.ndarray, "examples words"], Lexicon, str]:
     """The tokens of all splits end to end, their lexicon, and a hash of its vectors."""
     examples = [example for split in splits.values() for example in split]
+    if (files.text_features or encoder) and lexicon and lexicon.words:
+        field = "text_encoder" if encoder else "text_features"
+        raise InputError(f"data.{field} is set, but the checkpoint was trained on words")
     if files.text_features:
-        if lexicon and lexicon.words:
-            raise InputError("data.text_features is set, but the checkpoint was trained on words")
         return text.cached_text_features(files.text_features, examples, max_words, cache_folder)
     queries = [example.query for example in examples]
+    if encoder:
+        from common.data.encoded import cached_queries  # Only this needs JAX.
+
+        return cached_queries(encoder, queries, max_words, cache_folder)
     if files.word_vectors:
         lexicon = text.glove_lexicon(files.word_vectors, queries, max_words, cache_folder)
     lexicon = lexicon or text.learned_lexicon(queries[: len(splits["train"])], max_words)

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -73,9 +73,9 @@ def encode_text_features(
 ) -> tuple[Int[np.ndarray, "queries words"], Lexicon]:
     """Tokens and their lexicon, from one file of precomputed features for each query."""
     lengths: list[int] = []
-    vectors = np.concatenate(list(_feature_blocks(paths, max_words, lengths)))
+    vectors = np.concatenate(list(feature_rows(_read_features(paths), max_words, lengths)))
     arrays.check_trained_width(paths[0], vectors.shape[1], dim)
-    return _feature_tokens(lengths, max_words), Lexicon((), vectors)
+    return feature_tokens(lengths, max_words), Lexicon((), vectors)
 
 
 def cached_text_features(
@@ -86,12 +86,12 @@ def cached_text_features(
 
     def build(entry: Path) -> None:
         lengths: list[int] = []
-        cache.write_rows(entry, _feature_blocks(paths, max_words, lengths))
+        cache.write_rows(entry, feature_rows(_read_features(paths), max_words, lengths))
         np.save(entry / "lengths.npy", lengths)
 
     def read(entry: Path) -> tuple[np.ndarray, Lexicon, str]:
         vectors, digest = cache.map_rows(entry)
-        tokens = _feature_tokens(np.load(entry / "lengths.npy").tolist(), max_words)
+        tokens = feature_tokens(np.load(entry / "lengths.npy").tolist(), max_words)
         return tokens, Lexicon((), vectors), digest
 
     return cache.cached(cache_folder, "text", max_words, paths, build, read)
@@ -117,25 +117,31 @@ def _feature_files(folder: Path, examples: Sequence[Example]) -> list[Path]:
     return paths
 
 
-def _feature_blocks(
-    paths: Sequence[Path], max_words: int, lengths: list[int]
-) -> Iterator[Float[np.ndarray, "_ dim"]]:
-    """The reserved rows, then each query's. Each query's length before cutting joins `lengths`."""
+def _read_features(paths: Sequence[Path]) -> Iterator[Float[np.ndarray, "_ dim"]]:
     widths: dict[str, int] = {}
     with Faults() as faults:
         for path in paths:
             with faults.at(path):
                 array = arrays.load_array(path, TEXT_FEATURE_NAMES)
                 matrix = arrays.checked_matrix(np.atleast_2d(array))
-                if not widths:
-                    yield np.zeros((len(RESERVED), matrix.shape[1]), np.float32)
                 widths[str(path)] = matrix.shape[1]
-                lengths.append(len(matrix))
-                yield matrix[:max_words].astype(np.float32)
+                yield matrix
         arrays.check_widths(widths, faults)
 
 
-def _feature_tokens(lengths: Sequence[int], max_words: int) -> Int[np.ndarray, "queries words"]:
+def feature_rows(
+    matrices: Iterable[Float[np.ndarray, "_ dim"]], max_words: int, lengths: list[int]
+) -> Iterator[Float[np.ndarray, "_ dim"]]:
+    """The reserved rows, then each query's. Each query's length before cutting joins `lengths`."""
+    for matrix in matrices:
+        if not lengths:
+            yield np.zeros((len(RESERVED), matrix.shape[1]), np.float32)
+        lengths.append(len(matrix))
+        yield matrix[:max_words].astype(np.float32)
+
+
+def feature_tokens(lengths: Sequence[int], max_words: int) -> Int[np.ndarray, "queries words"]:
+    """Each query's rows among `feature_rows`."""
     _report_cut(sum(length > max_words for length in lengths), max_words)
     edges = np.cumsum([len(RESERVED), *np.minimum(lengths, max_words)])
     return _padded([range(start, end) for start, end in itertools.pairwise(edges)])

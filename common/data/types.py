@@ -42,11 +42,13 @@ class Lexicon:
 
     Learned embeddings have `words` and no `vectors`, and GloVe has both. With precomputed text
     features there are no `words`, and each token of each query has a row of `vectors` to itself.
-    Rows `PADDING` and `UNKNOWN` come first in both.
+    A text encoder's output is laid out likewise, but equal queries share their rows, and a query's
+    first row is its sentence embedding. Rows `PADDING` and `UNKNOWN` come first in all.
     """
 
     words: tuple[str, ...]
     vectors: Float[np.ndarray, "tokens dim"] | None
+    encoder: str | None = None  # A hash of the text encoder's weights, where there is one.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -90,6 +90,8 @@ def _of_the_config(run: SavedRun, row: PaperRow) -> list[str]:
             )
     if run.config["data.text_features"]:
         found.append("The queries are precomputed text features. The paper uses GloVe.")
+    elif run.config.get("data.text_encoder"):
+        found.append("The queries go through a pretrained text encoder. The paper uses GloVe.")
     elif run.text_dim is None:
         found.append("Word embeddings are learned from scratch. The paper uses GloVe.")
     elif run.text_dim != 300:
