@@ -8,7 +8,8 @@ TFDS = [
     "importlib_resources",
 ]
 POSTGRES = ["psycopg[binary]>=3.2"]
-TEST = ["pytest>=8", "pytest-xdist", "hypothesis", "markdown-it-py", *TFDS, *POSTGRES]
+VIDEO = ["av>=14.1"]
+TEST = ["pytest>=8", "pytest-xdist", "hypothesis", "markdown-it-py", *TFDS, *POSTGRES, *VIDEO]
 
 setup(
     name="cotel-jax",
@@ -34,6 +35,7 @@ setup(
         "jinja2",
         "matplotlib",
         "optuna>=5.1",
+        "pillow>=9.1",
         "platformdirs",
         "safetensors>=0.4",
         "tensorboard",
@@ -45,6 +47,7 @@ setup(
         "postgres": POSTGRES,
         "tfds": TFDS,
         "torch": ["torch>=2.13"],
+        "video": VIDEO,
         "test": TEST,
         "dev": [*TEST, "ruff", "mypy"],
     },

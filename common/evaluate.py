@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from common import metrics
+from common.data import extraction, layouts
 from common.data.annotations import has_label, read_splits
 from common.data.faults import Faults, brief
 from common.data.values import video_stem
@@ -23,7 +24,8 @@ NAMED = 10
 
 def evaluate(predictions_file: Path, annotations_file: Path) -> metrics.Metrics:
     """R1, R5 and mIoU. Both files must have the same qids."""
-    examples = read_splits({"test": annotations_file})["test"]
+    durations = extraction.durations(layouts.extracted_near(annotations_file))
+    examples = read_splits({"test": annotations_file}, measured=durations)["test"]
     if not any(map(has_label, examples)):
         raise InputError(f"{annotations_file}: no row has a window or a point to score against")
     predictions = read_predictions(predictions_file)

@@ -134,6 +134,8 @@ def _load_for(folder: Path, record: dict[str, Any], config: ConfigDict) -> Datas
     """The data, as the model in `folder` reads it."""
     dataset = load_dataset(config.data, workdir.read_lexicon(folder, record), record["feature_dim"])
     workdir.check_text_encoder(record, config.data.text_encoder, dataset.lexicon.encoder)
+    if dataset.extractor:
+        workdir.check_extractor(folder, dataset.extractor.digest, config.data.root)
     vectors = dataset.lexicon.vectors
     if (text_dim := None if vectors is None else vectors.shape[-1]) != record["text_dim"]:
         raise InputError(

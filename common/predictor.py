@@ -1,5 +1,11 @@
-"""Answering queries about a video with a trained work directory."""
+"""Answering queries about a video with a trained work directory.
 
+video = Predictor(METHOD, "runs/custom").open_video("kitchen.mp4")
+start, end, score = video.locate("opens a door").windows[0]
+"""
+
+import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,23 +13,130 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from common import devices, experiment, results, workdir
+from common import devices, experiment, workdir
+from common.answers import Answer, answers_of
 from common.config import overridden
-from common.data import encoded, features, text
-from common.data.types import UNKNOWN, Dataset, Example, Split
-from common.data.words import checked_query
+from common.data import extraction, features
+from common.data.faults import Faults
+from common.data.limits import MAX_SENTENCES
+from common.data.types import Dataset, Example, Split
 from common.errors import InputError
 from common.feed import Feed
-from common.messages import log
 from common.pretrained import published
-from common.pretrained.sentences import SentenceEncoder
+from common.pretrained.frames import FrameEncoder
+from common.querying import QueryReader
 from common.run import Method
+from common.video.stills import Stills
+
+PathLike = str | os.PathLike
+SENTENCES = 16  # Paragraphs of up to this many share their shapes; then twice that, and so on.
+
+
+class Predictor:
+    """A work directory, loaded once. `video_model` is the run's image model, if that has moved."""
+
+    def __init__(
+        self,
+        method: Method,
+        folder: PathLike,
+        overrides: Mapping[str, Any] | None = None,
+        video_model: str | None = None,
+    ) -> None:
+        self._method, self._folder, self._video_model = method, Path(folder), video_model
+        record, config, weights, _ = experiment.open_run(method, self._folder, overrides or {})
+        self._config = overridden(config, {"train.batch_size": 1})
+        self._feature_dim = record["feature_dim"]
+        self._layout = devices.Sharded(tuple(jax.local_devices()[:1]))
+        self._weights = self._layout.replicate(weights[-1])
+        self._extractor = workdir.read_extractor(self._folder)
+        self._queries = QueryReader(self._folder, record, config.data)
+
+    def open_features(self, path: PathLike, duration: float | None = None) -> "Video":
+        """A .npy or .npz file. One that common.extract wrote needs no `duration` in its folder."""
+        path = Path(path)
+        if duration is not None and not 0 < duration < np.inf:
+            raise InputError(f"--duration is {duration}, and must be the video's length in seconds")
+        clips = features.read_clips(path, self._config.data.num_clips, self._feature_dim)
+        if origin := extraction.origin_of(path):
+            workdir.check_extractor(self._folder, origin[0].digest, str(path))
+            duration = duration or origin[1].duration
+        if duration is None:
+            raise InputError(f"{path} needs --duration, the video's length in seconds")
+        return Video(self, path.stem, duration, clips)
+
+    def open_video(self, path: PathLike) -> "Video":
+        """Embeds a video file as the run's training videos were."""
+        path, extractor = Path(path), self._extractor
+        if extractor is None:
+            raise InputError(
+                f"{self._folder} was trained on features that common.extract did not make, so it "
+                "cannot read --video. Give --features from the extractor that made them, and "
+                "--duration"
+            )
+        from common.video.sampling import Sampled  # It needs the video extra.
+
+        with Faults() as faults, faults.at(path):
+            video = Sampled.of(path, extractor.fps)
+        encoder, stills = self._frame_encoder, Stills(video.count, video.extent.duration)
+        with Faults() as faults, faults.at(path):
+            rows = np.concatenate(list(encoder.encode(stills.keeping(video.frames()))))
+        clips = features.resample(rows, self._config.data.num_clips).astype(rows.dtype)
+        return Video(self, path.stem, video.extent.duration, clips, stills)
+
+    @functools.cached_property
+    def _frame_encoder(self) -> FrameEncoder:
+        assert self._extractor
+        try:
+            encoder = FrameEncoder(published.find(self._video_model or self._extractor.model))
+        except InputError as error:
+            raise InputError(f"{error}. --video_model says where the run's model is") from None
+        workdir.check_extractor(self._folder, encoder.digest, encoder.name)
+        return encoder
+
+    def answer(
+        self, video: "Video", queries: Sequence[str], query_features: Sequence[PathLike] = ()
+    ) -> list[Answer]:
+        """CCL reads the queries as one paragraph, in order."""
+        tokens, lexicon = self._queries.read(queries, list(map(Path, query_features)))
+        examples = tuple(Example(n, video.vid, q, video.duration) for n, q in enumerate(queries))
+        split = Split(examples, np.zeros(len(examples), np.int32), tokens)
+        splits = {"test": split, "longest": _lengthened(split)}
+        # On the host, the lexicon's size is not among the compiled shapes.
+        feed = Feed(Dataset(splits, video.clips[None], lexicon, ""), self._layout, "host")
+        return answers_of(self._method.locate(self._config, self._weights, split, feed), examples)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Video:
+    """One video's clips, ready for any number of queries."""
+
+    predictor: Predictor
+    vid: str
+    duration: float
+    clips: Float[np.ndarray, "clips dim"] = dataclasses.field(repr=False)
+    stills: Stills | None = None
+
+    def locate(self, query: str) -> Answer:
+        return self.locate_all([query])[0]
+
+    def locate_all(
+        self, queries: Sequence[str], query_features: Sequence[PathLike] = ()
+    ) -> list[Answer]:
+        """An answer for each query. CCL reads them as one paragraph, in order."""
+        return self.predictor.answer(self, queries, query_features)
+
+    def plot(self, answers: Sequence[Answer], path: PathLike) -> None:
+        """Draws the answers along the video, as .png, .jpg, .svg or .pdf."""
+        from common import plot  # matplotlib is slow to import.
+
+        plot.save_timeline(Path(path), answers, self.stills)
 
 
 def predict(
     method: Method,
-    folder: str | os.PathLike,
+    folder: PathLike,
     features_file: Path,
     duration: float,
     queries: Sequence[str],
@@ -31,36 +144,12 @@ def predict(
     overrides: Mapping[str, Any] | None = None,
 ) -> list[str]:
     """A line of the prediction format for each query. CCL reads the queries as one paragraph."""
-    if not 0 < duration < np.inf:
-        raise InputError(f"--duration is {duration}, and must be the video's length in seconds")
-    record, config, weights, _ = experiment.open_run(method, Path(folder), overrides or {})
-    clips = features.read_clips(features_file, config.data.num_clips, record["feature_dim"])
-    lexicon = workdir.read_lexicon(Path(folder), record)
-    if config.data.text_encoder:
-        encoder = SentenceEncoder(published.find(config.data.text_encoder))
-        workdir.check_text_encoder(record, config.data.text_encoder, encoder.digest)
-        checked = list(map(checked_query, queries))
-        tokens, lexicon = encoded.encode_queries(encoder, checked, config.data.max_words)
-    elif lexicon is None:
-        if len(query_features) != len(queries):
-            raise InputError(
-                "this run was trained on precomputed text features, so each --query needs a "
-                "--query_features file from the same encoder"
-            )
-        tokens, lexicon = text.encode_text_features(
-            query_features, config.data.max_words, record["text_dim"]
-        )
-    elif query_features:
-        raise InputError("this run was trained on words, so it cannot use --query_features")
-    else:
-        lexicon = text.with_new_words(lexicon, queries, config.data)
-        tokens = text.encode_queries(queries, lexicon, config.data.max_words)
-        if unknown := np.sum(tokens == UNKNOWN):
-            log.warning("warning: the model does not know %d of the queries' words", unknown)
-    vid = features_file.stem
-    examples = tuple(Example(qid, vid, query, duration) for qid, query in enumerate(queries))
-    split = Split(examples, np.zeros(len(examples), np.int32), tokens)
-    dataset = Dataset({"test": split}, clips[None], lexicon, fingerprint="")
-    feed = Feed(dataset, devices.Sharded(tuple(jax.local_devices()[:1])))
-    config = overridden(config, {"train.batch_size": min(config.train.batch_size, len(queries))})
-    return results.lines(method.locate(config, weights[-1], split, feed), examples)
+    video = Predictor(method, folder, overrides).open_features(features_file, duration)
+    return [answer.line for answer in video.locate_all(queries, query_features)]
+
+
+def _lengthened(split: Split) -> Split:
+    """A method pads a paragraph up to its data set's longest, so this gives that a round length."""
+    count = min(max(SENTENCES, 1 << (len(split.examples) - 1).bit_length()), MAX_SENTENCES)
+    first = np.zeros(count, np.int32)
+    return Split(split.examples[:1] * count, split.video[first], split.tokens[first])

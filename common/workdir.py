@@ -5,18 +5,17 @@ import functools
 import importlib.metadata
 import json
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
-from common import files
+from common import files, locks
 from common.checkpoints import Checkpoints, set_aside
 from common.config import FORMAT_VERSION, INCIDENTAL, flatten, overridden
-from common.data.types import Dataset, Lexicon
+from common.data import extraction
+from common.data.types import Dataset, Extractor, Lexicon
 from common.devices import compute_dtype
 from common.errors import InputError
 from common.messages import log
@@ -128,21 +127,8 @@ def _has_trained_at_most(stage: Checkpoints, config: ConfigDict) -> bool:
     )
 
 
-@contextlib.contextmanager
-def locked(workdir: Path) -> Iterator[None]:
-    """The operating system frees the lock when its process ends, however that happens."""
-    lock = filelock.FileLock(workdir / LOCK)
-    try:
-        workdir.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"{workdir} is in use by another run") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {workdir}: {error.strerror}") from error
-    try:
-        yield
-    finally:
-        lock.release()
+def locked(workdir: Path) -> contextlib.AbstractContextManager[None]:
+    return locks.holding(workdir, LOCK)
 
 
 @functools.cache
@@ -153,7 +139,7 @@ def _versions() -> dict[str, str]:
 def record_run(
     workdir: Path, config: ConfigDict, defaults: ConfigDict, dataset: Dataset, device_count: int
 ) -> None:
-    """Writes config.json and the lexicon, unless the folder holds a different run."""
+    """Writes config.json and what predict needs, unless the folder holds a different run."""
     before = check_config(workdir, config, defaults)
     fingerprint, lexicon = dataset.fingerprint, dataset.lexicon
     if before and before["data_fingerprint"] != fingerprint:
@@ -184,11 +170,30 @@ def record_run(
         text_encoder_digest=lexicon.encoder,
     )
     files.write_json(workdir / "config.json", record)
+    if dataset.extractor:
+        extraction.write(workdir, extraction.Extraction(dataset.extractor, {}))
+    elif not before:  # A resumed run has the same features, even if they have lost their record.
+        (workdir / extraction.FILE).unlink(missing_ok=True)
     if lexicon.words:
         files.write_json(workdir / "vocabulary.json", lexicon.words)
         if lexicon.vectors is not None:
             with files.replacing(workdir / "word_vectors.npy") as file:
                 np.save(file, lexicon.vectors)
+
+
+def read_extractor(workdir: Path) -> Extractor | None:
+    """What made the run's features; None where common.extract did not."""
+    recorded = extraction.read(workdir)
+    return recorded.extractor if recorded else None
+
+
+def check_extractor(workdir: Path, digest: str, what: str) -> None:
+    """Refuses another image model than the run's, whose features may well have the same width."""
+    if (trained := read_extractor(workdir)) and trained.digest != digest:
+        raise InputError(
+            f"{workdir} was trained on features of {trained}, and {what} has other weights "
+            f"behind it ({digest[:8]})"
+        )
 
 
 def check_text_encoder(record: dict[str, Any], name: str, digest: str | None) -> None:

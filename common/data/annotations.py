@@ -36,17 +36,20 @@ FAR_DURATIONS, FAR_SECONDS = 1.5, 2.0
 PUBLISHED_SLIPS = 0.005
 
 
-def read_splits(files: Mapping[str, Path], name: str = "custom") -> dict[str, list[Example]]:
+def read_splits(
+    files: Mapping[str, Path], name: str = "custom", measured: Mapping[str, float] | None = None
+) -> dict[str, list[Example]]:
     """The examples of each split's file. The faults of all the files are raised together.
 
-    `name` says which benchmark's preparation to apply where a file's format does not.
+    `name` says which benchmark's preparation to apply where a file's format does not. `measured`
+    has the durations that extraction recorded, by video stem; rows may leave those out.
     """
     splits: dict[str, list[Example]] = {}
     notes: list[str] = []
     with Faults() as faults:
         for split, path in files.items():
             with faults.at():
-                splits[split], flaws = _read(path, split == "train", name, faults)
+                splits[split], flaws = _read(path, split == "train", name, measured or {}, faults)
                 notes += [f"{path}: {'; '.join(flaws)}"] if flaws else []
     for note in notes:
         log.warning(note)
@@ -57,16 +60,18 @@ def has_label(example: Example) -> bool:
     return bool(example.windows) or example.point is not None
 
 
-def _read(path: Path, training: bool, name: str, faults: Faults) -> tuple[list[Example], list[str]]:
+def _read(
+    path: Path, training: bool, name: str, measured: Mapping[str, float], faults: Faults
+) -> tuple[list[Example], list[str]]:
     """A file's examples, and a description of each kind of flaw in it."""
     before = len(faults.found)
-    rows = list(read_rows(path, faults))
+    rows = list(read_rows(path, faults, needs_duration=not measured))
     if not rows:
         if len(faults.found) == before:
             raise InputError(f"{path}: has no rows")
         return [], []
     origin = rows[0].origin
-    raw = _unclipped_examples(rows, origin != "custom", faults)
+    raw = _unclipped_examples(rows, origin != "custom", measured, faults)
     examples = [_clipped(example) for example in raw]
     flaws = _flaws(raw, examples, training)
     unread = sorted({field for row in rows for field in row.fields} - FIELDS)
@@ -82,7 +87,9 @@ def _with_usable_windows(example: Example) -> Example:
     return dataclasses.replace(example, windows=usable, span_dropped=dropped)
 
 
-def _unclipped_examples(rows: list[Row], published: bool, faults: Faults) -> list[Example]:
+def _unclipped_examples(
+    rows: list[Row], published: bool, measured: Mapping[str, float], faults: Faults
+) -> list[Example]:
     """Checks each row, and the rows against one another."""
     numbered = any(not is_blank(row.fields.get("qid")) for row in rows)
     sentences: collections.Counter[str] = collections.Counter()
@@ -99,9 +106,11 @@ def _unclipped_examples(rows: list[Row], published: bool, faults: Faults) -> lis
             if qid in places:
                 raise InputError(f"qid {brief(qid)} is repeated; it is first at {places[qid]}")
             places[qid] = row.where.rpartition(", ")[2]
-            example = _example(qid, vid, row.fields)
+            example = _example(
+                qid, vid, row.fields, _duration(vid, row.fields.get("duration"), measured)
+            )
             first = durations.setdefault(vid, example.duration)
-            if not math.isclose(first, example.duration, rel_tol=0.02, abs_tol=1.0):
+            if not _agree(first, example.duration):
                 raise InputError(
                     f"video {brief(vid)} lasts {example.duration:g} s here and {first:g} s above"
                 )
@@ -119,11 +128,28 @@ def _unclipped_examples(rows: list[Row], published: bool, faults: Faults) -> lis
     ]
 
 
-def _example(qid: int | str, vid: str, fields: dict[str, Any]) -> Example:
-    query = checked_query(fields.get("query"))
-    duration = _time(fields.get("duration"), "duration")
-    if not 0 < duration <= MAX_SECONDS:
+def _duration(vid: str, given: object, measured: Mapping[str, float]) -> float:
+    recorded = measured.get(video_stem(vid))
+    if is_blank(given) and recorded:
+        return recorded
+    if is_blank(given) and measured:
+        raise InputError(f"duration is missing, and no video {brief(vid)} has been extracted")
+    if not 0 < (duration := _time(given, "duration")) <= MAX_SECONDS:
         raise InputError(f"duration is {duration:g}; it must be above 0 and up to {MAX_SECONDS:,}")
+    if recorded and not _agree(recorded, duration):
+        raise InputError(
+            f"video {brief(vid)} lasts {duration:g} s here, and its features cover {recorded:g} s; "
+            "correct the duration, or leave it out"
+        )
+    return duration
+
+
+def _agree(duration: float, other: float) -> bool:
+    return math.isclose(duration, other, rel_tol=0.02, abs_tol=1.0)
+
+
+def _example(qid: int | str, vid: str, fields: dict[str, Any], duration: float) -> Example:
+    query = checked_query(fields.get("query"))
     point, paragraph = fields.get("point"), fields.get("paragraph_id")
     if re.search("[\ud800-\udfff]", f"{qid}{vid}{query}{paragraph}"):
         raise InputError("the text holds half of a Unicode character, as a \\ud... escape")

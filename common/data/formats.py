@@ -3,9 +3,10 @@
 import collections
 import csv
 import dataclasses
+import functools
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,16 @@ class Row:
     origin: str = "custom"
 
 
-def read_rows(path: Path, faults: Faults) -> Iterator[Row]:
-    readers = {".jsonl": _jsonl, ".csv": _csv, ".tsv": _csv, ".json": _by_video, ".txt": _charades}
+def read_rows(path: Path, faults: Faults, needs_duration: bool = True) -> Iterator[Row]:
+    table = functools.partial(_csv, required=("vid", "query", "duration")[: 2 + needs_duration])
+    readers: dict[str, Callable[[Path, Faults], Iterator[Row]]]
+    readers = {
+        ".jsonl": _jsonl,
+        ".csv": table,
+        ".tsv": table,
+        ".json": _by_video,
+        ".txt": _charades,
+    }
     if path.suffix.lower() not in readers:
         raise InputError(f"{path}: an annotation file ends in one of {', '.join(readers)}")
     return readers[path.suffix.lower()](path, faults)
@@ -48,8 +57,8 @@ def _jsonl(path: Path, faults: Faults) -> Iterator[Row]:
         yield Row(where, {_field_name(name): value for name, value in fields.items()}, origin)
 
 
-def _csv(path: Path, faults: Faults) -> Iterator[Row]:
-    table = list(_table(path, ("vid", "query", "duration"), faults))
+def _csv(path: Path, faults: Faults, required: tuple[str, ...]) -> Iterator[Row]:
+    table = list(_table(path, required, faults))
     times = [(where, fields.get(name, "")) for where, fields in table for name in _TIMES]
     for where, time in doubtful_thousands(times):
         faults.add(

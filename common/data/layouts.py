@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from common.data import published
+from common.data import extraction, published
 from common.data.arrays import ARRAY_SUFFIXES, HDF5_SUFFIXES
+from common.data.stores import array_files
 from common.errors import InputError
 from common.messages import log
 
@@ -127,6 +128,8 @@ def _find_features(folders: Iterable[Path], text_features: Path | None) -> list[
     for folder in folders:
         if _holds_arrays(folder / "features"):
             return [folder / "features"]
+        if _exists(folder / extraction.FILE) and _holds_arrays(folder):
+            return [folder]
         nearby = _children(folder) + _children(folder / "features")
         nearby += [p for child in nearby for p in _children(child) if p.suffix in HDF5_SUFFIXES]
         stores = [
@@ -148,7 +151,16 @@ def _find_features(folders: Iterable[Path], text_features: Path | None) -> list[
 
 
 def _holds_arrays(folder: Path) -> bool:
+    """Extracted features count at any depth, as their videos' folders are kept."""
+    if _exists(folder / extraction.FILE):
+        return bool(array_files(folder))
     return any(path.suffix.lower() in ARRAY_SUFFIXES for path in _children(folder))
+
+
+def extracted_near(annotations: Path) -> list[Path]:
+    """The extracted features in an annotation file's folder, or one level below it."""
+    folders = [annotations.parent, *_children(annotations.parent)]
+    return [folder for folder in folders if _exists(folder / extraction.FILE)]
 
 
 def _children(folder: Path) -> list[Path]:

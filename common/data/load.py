@@ -7,7 +7,17 @@ import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from common.data import annotations, arrays, cache, features, layouts, published, synthetic, text
+from common.data import (
+    annotations,
+    arrays,
+    cache,
+    extraction,
+    features,
+    layouts,
+    published,
+    synthetic,
+    text,
+)
 from common.data.faults import Faults
 from common.data.holdout import hold_out
 from common.data.limits import MAX_CLIPS, MAX_QUERY_WORDS
@@ -39,13 +49,14 @@ def load_dataset(
         log.info("data.word_vectors is not read, because data.text_encoder is set.")
     if data.name == "demo":
         splits, videos = synthetic.generate()
-        vids, origin = sorted(videos), "the demo"
+        vids, origin, extractor = sorted(videos), "the demo", None
         clips, clips_digest = features.stack_in_memory([videos[v] for v in vids], data.num_clips)
     else:
         splits, stores = _read(data, files, cache_folder)
         vids = sorted({example.vid for split in splits.values() for example in split})
         origin = ", ".join(dict.fromkeys(str(store.path) for store in stores))
         clips, clips_digest = features.stack(stores, vids, data.num_clips, cache_folder)
+        extractor = extraction.extractor_of(stores, vids)
     arrays.check_trained_width(origin, clips.shape[2], feature_dim)
 
     if lexicon and lexicon.words:
@@ -66,7 +77,7 @@ def load_dataset(
     contents["features"] = [clips.shape, clips_digest]
     contents["words or their vectors"] = [lexicon.words, vectors_digest]
     parts = {name: cache.digest(content)[:16] for name, content in contents.items()}
-    return Dataset(built, clips, lexicon, cache.digest(parts)[:16], parts)
+    return Dataset(built, clips, lexicon, cache.digest(parts)[:16], parts, extractor)
 
 
 def _labels(split: Split) -> list[object]:
@@ -105,7 +116,8 @@ def _read(
 
         splits, stores = read_prepared(Path(data.tfds_dir), data.name, cache_folder)
     else:
-        splits = annotations.read_splits(files.annotations, data.name)
+        durations = extraction.durations(files.features)
+        splits = annotations.read_splits(files.annotations, data.name, durations)
         stores = [open_store(path) for path in files.features]
     for name in ("train", "val"):
         if name in splits and not any(map(annotations.has_label, splits[name])):

@@ -21,23 +21,21 @@ from typing import Any
 
 import numpy as np
 
-from common.data import annotations, arrays, cache, features, layouts
+from common.data import annotations, arrays, cache, extraction, features, layouts
 from common.data.faults import Faults
 from common.data.stores import Reader, Store, open_store
 from common.data.types import Example
 from common.data.values import parse_qid
 from common.errors import InputError, reported
+from common.extras import needing
 from common.messages import show_messages
 
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries would probe for a cloud metadata server.
-try:
+with reported() if __name__ == "__main__" else contextlib.nullcontext(), needing("tfds", "TFDS"):
     import importlib_resources  # noqa: F401  TFDS imports it late, and does not declare it.
     import tensorflow_datasets as tfds
     from google.protobuf import json_format, message
     from tensorflow_datasets.core.utils import gcs_utils
-except ImportError as error:
-    with reported() if __name__ == "__main__" else contextlib.nullcontext():
-        raise InputError(f"TFDS needs the tfds extra: pip install -e '.[tfds]' ({error})") from None
 gcs_utils._is_gcs_disabled = True
 
 
@@ -50,7 +48,8 @@ class CustomMoments(tfds.core.GeneratorBasedBuilder):
     def __init__(self, *, root: str | Path, features: str = "", data_dir: str | Path) -> None:
         """Reads and checks everything, because the schema needs the features' widths and type."""
         files = layouts.find_files(self.SET, str(root), features)
-        self._splits = annotations.read_splits(files.annotations, self.SET)
+        durations = extraction.durations(files.features)
+        self._splits = annotations.read_splits(files.annotations, self.SET, durations)
         self._stores = [open_store(path) for path in files.features]
         self._widths, self._dtype = _survey(self._stores, self._splits)
         super().__init__(data_dir=Path(data_dir).absolute(), file_format="array_record")

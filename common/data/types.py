@@ -52,6 +52,18 @@ class Lexicon:
 
 
 @dataclasses.dataclass(frozen=True)
+class Extractor:
+    """An image model's hub name or folder, a hash of its weights, and the frames a second."""
+
+    model: str
+    digest: str
+    fps: float
+
+    def __str__(self) -> str:
+        return f"{self.model} (weights {self.digest[:8]}) at --fps={self.fps:g}"
+
+
+@dataclasses.dataclass(frozen=True)
 class Dataset:
     """`splits` has train and val, and test where there is one. All have one width of tokens."""
 
@@ -61,3 +73,4 @@ class Dataset:
     fingerprint: str
     # What the fingerprint is made of, so that a difference can be named.
     parts: dict[str, str] = dataclasses.field(default_factory=dict)
+    extractor: Extractor | None = None  # Where common.extract made all the features.

@@ -1,0 +1,42 @@
+"""What a model says of one query, in seconds."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from common import results
+from common.data.types import Example
+from common.predictions import prediction_lines
+from common.run import Located
+
+
+class Window(NamedTuple):
+    start: float
+    end: float
+    score: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Answer:
+    """Windows, best first, and how strongly each of the video's equal clips matches."""
+
+    example: Example
+    windows: tuple[Window, ...]
+    saliency: Float[np.ndarray, "clips"] = dataclasses.field(repr=False)
+
+    @property
+    def line(self) -> str:
+        """In the prediction format."""
+        return prediction_lines([self.example], np.array([self.windows]))[0]
+
+
+def answers_of(located: Located, examples: Sequence[Example]) -> list[Answer]:
+    seconds = results.in_seconds(located, examples)
+    scored = np.concatenate([seconds, located.scores[..., None]], axis=-1).tolist()
+    return [
+        Answer(example, tuple(Window(*w) for w in ranked if np.isfinite(w[2])), saliency)
+        for example, ranked, saliency in zip(examples, scored, located.saliency, strict=True)
+    ]

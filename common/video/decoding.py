@@ -1,0 +1,103 @@
+"""Reads a video file's frames by their timestamps, as a player would show them."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+from jaxtyping import Int, UInt8
+
+from common.data.limits import MAX_SECONDS
+from common.errors import InputError
+
+Frame = UInt8[np.ndarray, "height width 3"]
+
+# A file may end this many seconds, or this share of its length, before its header says.
+SHORT_SECONDS, SHORT_SHARE = 0.5, 0.01
+
+
+class Extent(NamedTuple):
+    """The timestamp that a player calls 0:00, and the length from there, in seconds."""
+
+    origin: float
+    duration: float
+
+
+def measure(path: Path) -> Extent:
+    """From the packets, which are not decoded. A header may lack the length, or outlast them."""
+    with _opened(path) as (container, video):
+        origin, end, pictures = (container.start_time or 0) / av.time_base, -math.inf, 0
+        for packet in container.demux():
+            stamp = packet.dts if packet.pts is None else packet.pts
+            if stamp is not None and packet.time_base and not packet.is_discard:
+                end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+                pictures += packet.stream.index == video.index
+        stated = (container.duration or 0) / av.time_base
+    if not pictures:
+        raise InputError("has no frames with timestamps")
+    duration = round(end - origin, 6)
+    # Some formats state where the video ends, and others how long it is.
+    if max(end, duration) < stated - max(SHORT_SECONDS, SHORT_SHARE * stated):
+        raise InputError(f"is cut off: it holds {duration:.1f} s of {stated:.1f} s")
+    if not 0 < duration <= MAX_SECONDS:
+        raise InputError(f"lasts {duration:g} s, by its timestamps")
+    return Extent(origin, duration)
+
+
+def frames_at(path: Path, extent: Extent, seconds: Iterable[float]) -> Iterator[Frame]:
+    """The upright RGB frame that is on screen at each of these rising times."""
+    with _opened(path) as (container, video):
+        video.thread_type = "AUTO"
+        decoded = container.decode(video)
+        if (shown := next(decoded, None)) is None:
+            raise InputError("has no frame that can be decoded")
+        matrix, coming = _display_matrix(shown), next(decoded, None)
+        for second in seconds:
+            while coming is not None and _timestamp(coming) <= extent.origin + second + 1e-6:
+                shown, coming = coming, next(decoded, None)
+            yield upright(shown.to_ndarray(format="rgb24"), matrix)
+
+
+def upright(frame: Frame, matrix: Int[np.ndarray, "2 2"]) -> Frame:
+    """Turns and mirrors a stored frame, whose pixel (x, y) is shown at (x, y) @ matrix."""
+    if abs(matrix[0, 1]) > abs(matrix[0, 0]):
+        frame, matrix = frame.swapaxes(0, 1), matrix[::-1]
+    across, down = np.where(np.diagonal(matrix) < 0, -1, 1)
+    return np.ascontiguousarray(frame[::down, ::across])
+
+
+def _display_matrix(frame: av.VideoFrame) -> Int[np.ndarray, "2 2"]:
+    stored = frame.side_data.get("DISPLAYMATRIX")
+    if stored is None:
+        return np.eye(2, dtype=int)
+    return np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].astype(int)
+
+
+def _timestamp(frame: av.VideoFrame) -> float:
+    stamp = frame.dts if frame.pts is None else frame.pts
+    if stamp is None or frame.time_base is None:
+        return math.inf  # A decoder's last frames, in a format that stamps only its input.
+    return float(stamp * frame.time_base)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    try:
+        # A playlist with a video's name could otherwise have FFmpeg fetch addresses.
+        options = {"protocol_whitelist": "file"}
+        with av.open(path.absolute(), options=options, metadata_errors="replace") as container:
+            video = container.streams.best("video")
+            if not isinstance(video, VideoStream) or _is_cover(video):
+                raise InputError("has no video stream")
+            yield container, video
+    except av.FFmpegError as error:
+        raise InputError(f"cannot be read as a video ({error.strerror})") from None
+
+
+def _is_cover(video: VideoStream) -> bool:
+    return bool(video.disposition & av.stream.Disposition.attached_pic)

@@ -1,0 +1,38 @@
+"""The frames that stand for a video: evenly spread over it, as rows of features must be."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import tqdm
+
+from common.extras import needing
+
+with needing("video", "Reading a video"):
+    from common.video import decoding
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampled:
+    """A video cut into `count` equal parts, each shown by the frame in its middle."""
+
+    path: Path
+    extent: decoding.Extent
+    count: int
+
+    @classmethod
+    def of(cls, path: Path, fps: float) -> "Sampled":
+        extent = decoding.measure(path)
+        return cls(path, extent, max(1, round(extent.duration * fps)))
+
+    def second(self, number: int) -> float:
+        return (number + 0.5) * self.extent.duration / self.count
+
+    def frames(self) -> Iterator[decoding.Frame]:
+        """With a progress bar, which goes to a log file only now and then."""
+        frames = decoding.frames_at(self.path, self.extent, map(self.second, range(self.count)))
+        pause = 0.2 if sys.stderr.isatty() else 30
+        yield from tqdm.tqdm(
+            frames, self.path.name, self.count, False, unit="frame", delay=2, mininterval=pause
+        )

@@ -1,0 +1,168 @@
+"""From video files, through extraction and training, to answers."""
+
+import contextlib
+import itertools
+import json
+import shutil
+from xml.etree import ElementTree
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from common import cli, experiment, extract
+from common.predictor import Predictor
+from common.video import folders
+from tests import tiny
+from tests.data.folders import jsonl, refusal, write
+from tests.runs.test_stored import ARCHIVES
+from tests.videos import films, models
+
+COTEL = tiny.METHODS["cotel"]
+ORDERS = list(itertools.permutations(films.COLOURS))
+
+
+@pytest.fixture(scope="module")
+def top(tmp_path_factory, siglip):
+    """A run on five videos of three colours, tested on the sixth order of them."""
+    top, rows = tmp_path_factory.mktemp("films"), []
+    for number, order in enumerate(ORDERS):
+        films.write_colours(top / f"videos/{number}.mp4", order)
+        rows += [
+            {"vid": f"{number}.mp4", "query": f"{colour} screen", "start": 2 * n, "end": 2 * n + 2}
+            for n, colour in enumerate(order)
+        ]
+    for name, part in (("train", rows[:15]), ("val", rows[:15]), ("test", rows[15:])):
+        write(top / f"set/{name}.jsonl", jsonl(part))
+    extract.main([str(top / "videos"), f"--out={top}/set/features", f"--model={siglip}", "--fps=2"])
+    config = tiny.config(
+        "cotel",
+        top / "set",
+        data__text_encoder=siglip,
+        data__cache_dir=top / "cache",
+        proposals__widths=(1 / 3,),
+        train__epochs=60,
+        train__learning_rate=0.01,
+        train__plateau_patience=60,
+        train__checkpoint_epochs=60,
+    )
+    experiment.train_and_evaluate(COTEL, config, top / "run")
+    return top
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """A run of each method on words and on features from elsewhere."""
+    folder = tmp_path_factory.mktemp("stored")
+    shutil.unpack_archive(ARCHIVES[0], folder, filter="data")
+    return folder
+
+
+@contextlib.contextmanager
+def compilations():
+    seen = []
+
+    def listen(event, duration, **_):
+        seen.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def predict(workdir, *flags):
+    cli.main(COTEL, argv=["--mode=predict", f"--workdir={workdir}", *flags])
+
+
+def test_a_video_file_gets_the_answers_of_its_features(top, tmp_path, capsys, messages):
+    expected = tiny.read_lines(top / "run/predictions_test.jsonl")
+    queries = [f"--query= {line['query'].upper()}" for line in expected]
+    video, run = shutil.copy(top / "videos/5.mp4", tmp_path), tmp_path / "run"
+    shutil.copytree(top / "run", run)
+    for source in (f"--video={video}", f"--features={top}/set/features/5.npy"):
+        predict(run, source, *queries)
+        lines = capsys.readouterr().out.splitlines()
+        found = [json.loads(line)["pred_relevant_windows"][0] for line in lines]
+        wanted = [line["pred_relevant_windows"][0] for line in expected]
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+    assert [(start + end) // 4 for start, end, _ in found] == [0, 1, 2]
+
+
+def test_further_queries_compile_nothing(top):
+    model = Predictor(COTEL, top / "run")
+    with compilations() as seen:
+        video = model.open_video(top / "videos/0.mp4")
+        first = video.locate("red screen")
+        jax.jit(lambda x: x + 1)(0)
+    assert seen
+    with compilations() as seen:
+        answers = video.locate_all(["a word that it never saw " * 3, "sits", "Red  screen"])
+        model.open_video(top / "videos/1.mp4").locate("blue")
+    assert not seen
+    assert answers[2].windows == first.windows != answers[0].windows
+
+
+def test_paragraphs_of_other_lengths_compile_nothing(stored):
+    video = Predictor(tiny.METHODS["ccl"], stored / "ccl").open_features(
+        stored / "data/features/test0.npy", 40
+    )
+    video.locate("sits")
+    with compilations() as seen:
+        assert [len(video.locate_all(tiny.QUERIES[:n])) for n in (2, 3, 4)] == [2, 3, 4]
+    assert not seen
+
+
+def test_the_plot_keeps_text_as_text_and_shows_frames(top, tmp_path, messages):
+    query = r"pays $5 for <b> & $\oops{ 椅子"
+    plot = f"--plot={tmp_path}/a.svg"
+    predict(top / "run", f"--features={top}/set/features/5.npy", f"--query={query}", plot)
+    assert query in ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
+
+    predict(top / "run", f"--video={top}/videos/5.mp4", "--query=red", f"--plot={tmp_path}/a.PNG")
+    pixels = np.asarray(Image.open(tmp_path / "a.PNG").convert("RGB"), int)
+    strip = pixels[: len(pixels) // 2]
+    columns = [np.where(np.abs(strip - films.COLOURS[c]).max(-1) < 12)[1] for c in ORDERS[5]]
+    assert columns[0].mean() < columns[1].mean() < columns[2].mean()
+
+
+def test_bad_flags_get_one_message(top, stored, tmp_path, capsys, messages):
+    video, broken = f"--video={top}/videos/5.mp4", write(tmp_path / "broken.mp4", "text")
+    for workdir, flags, cause in (
+        (stored / "cotel", [video], "features that common.extract did not make"),
+        (stored / "cotel", [f"--features={stored}/data/features/test0.npy"], "needs --duration"),
+        (top / "run", [f"--video={broken}"], "broken.mp4: cannot be read as a video"),
+        (top / "run", [], "either --video, or --features"),
+        (top / "run", [video, "--duration=6"], "--duration goes with --features"),
+        (top / "run", [video, "--plot=a.bmp"], "must end in"),
+        (top / "run", [video, f"--plot={tmp_path}/none/a.png"], "cannot write the plot"),
+        (top / "run", [video, "--query=caf\udce9"], "query 2: the query is not UTF-8"),
+        (top / "run", [video, "--mode=eval"], "--video is for --mode=predict"),
+    ):
+        with pytest.raises(SystemExit, match="2"):
+            predict(workdir, "--query=red", *flags)
+        assert cause in capsys.readouterr().err
+
+
+def test_models_may_move_but_not_change(top, siglip, tmp_path):
+    run = shutil.copytree(top / "run", tmp_path / "run")
+    moved, other = shutil.copytree(siglip, tmp_path / "moved"), tmp_path / "other"
+    models.write_siglip(other, seed=1)
+    results = experiment.evaluate(COTEL, run, {"data.text_encoder": moved})
+    assert results == json.loads((top / "run/results.json").read_text())
+    for changed in (other, ""):
+        for use in (experiment.evaluate, Predictor):
+            assert "not have the weights" in refusal(
+                use, COTEL, run, {"data.text_encoder": changed}
+            )
+
+    video = top / "videos/5.mp4"
+    assert Predictor(COTEL, run, video_model=str(moved)).open_video(video).duration == 6
+    model = Predictor(COTEL, run, video_model=str(other))
+    assert "other weights" in refusal(model.open_video, video)
+    folders.extract(top / "videos", tmp_path / "features", str(other), 2)
+    assert "other weights" in refusal(model.open_features, tmp_path / "features/5.npy")
+    elsewhere = {"data.features": tmp_path / "features"}
+    assert "other weights" in refusal(experiment.evaluate, COTEL, run, elsewhere)
