@@ -67,8 +67,7 @@ def compare_text(name: str) -> dict[str, float]:
 
 def compare_frames(name: str) -> dict[str, float]:
     """On matplotlib's sample photograph at several sizes and shapes, on noise, and on black."""
-    with cbook.get_sample_data("grace_hopper.jpg") as file:
-        photograph = Image.open(file).convert("RGB")
+    photograph = Image.open(cbook.get_sample_data("grace_hopper.jpg", False)).convert("RGB")
     sizes = (photograph.size, (1920, 1080), (360, 640), (96, 64))
     frames = [np.array(photograph.resize(size)) for size in sizes]
     frames.append(np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8))

@@ -21,7 +21,8 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 class SentenceEncoder:
     def __init__(self, model: Published) -> None:
         config = model.settings("config.json")
-        self.digest, self._removed = model.digest(), {}
+        self.digest = model.digest()
+        self._removed: dict[int, int | None] = {}
         with model.reading("tokenizer.json"):
             text = model.path("tokenizer.json").read_text(encoding="utf-8-sig")
             self._tokenizer = tokenizers.Tokenizer.from_str(text)

@@ -31,15 +31,20 @@ class Extent(NamedTuple):
 def measure(path: Path) -> Extent:
     """From the packets, which are not decoded. A header may lack the length, or outlast them."""
     with _opened(path) as (container, video):
-        origin, end, pictures = (container.start_time or 0) / av.time_base, -math.inf, 0
+        latest: dict[int, float] = {}
+        held: dict[int, float] = {}
         for packet in container.demux():
-            stamp = packet.dts if packet.pts is None else packet.pts
+            stamp, stream = packet.dts if packet.pts is None else packet.pts, packet.stream.index
             if stamp is not None and packet.time_base and not packet.is_discard:
-                end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-                pictures += packet.stream.index == video.index
+                latest[stream] = max(latest.get(stream, -math.inf), float(stamp * packet.time_base))
+                # In MP4 only the last packet's duration is a time on screen. The others are gaps
+                # in decoding order, which can be far longer where the frame rate varies.
+                held[stream] = float((packet.duration or 0) * packet.time_base)
+        if video.index not in latest:
+            raise InputError("has no frames with timestamps")
+        origin = (container.start_time or 0) / av.time_base
         stated = (container.duration or 0) / av.time_base
-    if not pictures:
-        raise InputError("has no frames with timestamps")
+    end = max(latest[stream] + held[stream] for stream in latest)
     duration = round(end - origin, 6)
     # Some formats state where the video ends, and others how long it is.
     if max(end, duration) < stated - max(SHORT_SECONDS, SHORT_SHARE * stated):

@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
-CODECS = {".webm": "libvpx", ".avi": "mpeg4", ".mpg": "mpeg2video"}
+CODECS = {".webm": "libvpx", ".avi": "mpeg4", ".mpg": "mpeg2video", ".wmv": "wmv2"}
 HEIGHT, WIDTH = 32, 48
 
 

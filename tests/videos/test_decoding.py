@@ -17,8 +17,9 @@ def colours(path, fps=1):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((f"a.{kind}", {}) for kind in ("mp4", "mov", "mkv", "webm", "avi", "mpg", "flv")),
+        *((f"a.{kind}", {}) for kind in ("mp4", "mov", "mkv", "webm", "avi", "mpg", "flv", "wmv")),
         ("late.ts", {"start": 100}),
+        ("camera.mts", {}),
         ("late.mkv", {"start": 100}),
         ("no length in its header.webm", {"live": "1"}),
         ("http: 100%d é.mp4", {"silence": 6}),

@@ -8,11 +8,12 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks import tiny_models
 from common import evaluate, extract, locks
 from common.data import extraction
 from common.video import folders
 from tests.data.folders import jsonl, load, noise, refusal, write
-from tests.videos import films, models
+from tests.videos import films
 
 ROWS = [
     {"qid": 0, "vid": "a.mp4", "query": "red screen", "relevant_windows": [[0, 2]]},
@@ -58,7 +59,7 @@ def state(top):
 
 def test_rows_follow_the_picture(extracted):
     a, b = (np.load(extracted / "set/features" / name) for name in ("a.npy", "day 2/b.npy"))
-    assert (a.shape, b.shape, a.dtype) == ((6, models.DIM), (4, models.DIM), np.float16)
+    assert (a.shape, b.shape, a.dtype) == ((6, tiny_models.DIM), (4, tiny_models.DIM), np.float16)
     assert list(np.linalg.norm(b[:, None] - a[::2], axis=-1).argmin(axis=1)) == [2, 2, 0, 0]
 
 
@@ -97,7 +98,7 @@ def test_a_full_disk_leaves_no_half_file(top, run, monkeypatch):
 
 def test_features_are_never_mixed(top, run, bert):
     before, out = state(top), top / "set/features"
-    other = models.write_siglip(top / "other", seed=1)
+    other = tiny_models.write_siglip(top / "other", seed=1)
     for flag, cause in (
         ("--fps=2", "cannot be mixed"),
         (f"--model={other}", "cannot be mixed"),
@@ -146,6 +147,6 @@ def test_rows_that_do_not_fit_the_extraction_are_named(top, messages):
 
     assert "its features cover 6 s" in refusal(loaded, duration=60)
     assert "no video 'c' has been extracted" in refusal(loaded, vid="c")
-    np.save(top / "set/features/c.npy", noise(dim=models.DIM))
+    np.save(top / "set/features/c.npy", noise(dim=tiny_models.DIM))
     assert loaded(vid="c", duration=6).extractor is None
     assert "does not list, such as c.npy" in messages.text

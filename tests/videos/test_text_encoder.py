@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
+from benchmarks import tiny_models
 from common.data import encoded
 from common.data.types import PADDING
 from common.pretrained import published, sentences
 from tests.data.folders import load, refusal, row, write, write_set
-from tests.videos import models
 
 
 def vectors(dataset, split="train", number=0):
@@ -24,10 +24,10 @@ def test_a_sentence_is_encoded_alike_alone_and_among_longer_ones(family, request
     encoder = sentences.SentenceEncoder(published.find(str(request.getfixturevalue(family))))
     (alone,) = encoder.encode(["opens the door"])
     among, endless, other = encoder.encode(["opens the door", "sits " * 99, "shuts the door"])
-    assert alone.shape == (4, models.DIM)
+    assert alone.shape == (4, tiny_models.DIM)
     np.testing.assert_allclose(among, alone, atol=1e-5)
     np.testing.assert_allclose(np.mean(alone**2, axis=1), 1, atol=1e-5)
-    assert len(endless) == 1 + models.PLACES - {"bert": 2, "siglip": 1}[family]
+    assert len(endless) == 1 + tiny_models.PLACES - {"bert": 2, "siglip": 1}[family]
     assert np.abs(other[0] - alone[0]).max() > 1e-3
 
 
@@ -53,7 +53,7 @@ def test_the_fingerprint_follows_the_weights_and_not_their_place(root, bert, tmp
     moved = shutil.copytree(bert, tmp_path / "moved")
     first = load(root, text_encoder=str(bert))
     assert load(root, text_encoder=str(moved)).fingerprint == first.fingerprint
-    changed = load(root, text_encoder=str(models.write_bert(moved, seed=1)))
+    changed = load(root, text_encoder=str(tiny_models.write_bert(moved, seed=1)))
     assert changed.fingerprint != first.fingerprint
     assert not np.allclose(vectors(changed), vectors(first))
 

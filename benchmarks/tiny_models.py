@@ -1,15 +1,14 @@
 """Tiny randomly initialised models, in folders laid out as their publishers' are."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from tests import tiny
-
 DIM, HIDDEN, SIDE, PATCH, PLACES = 8, 12, 16, 8, 40
-WORDS = sorted({*" ".join(tiny.QUERIES).split(), "red", "green", "blue", "screen", "shuts"})
+WORDS = ("a", "the", "opens", "shuts", "sits", "door", "red", "green", "blue", "screen")
 VOCABULARY = {word: n for n, word in enumerate(["<pad>", "</s>", "<unk>", "<s>", *WORDS])}
 SIZES = {
     "hidden_size": DIM,
@@ -20,19 +19,22 @@ SIZES = {
 TEXT_SIZES = {**SIZES, "vocab_size": len(VOCABULARY), "max_position_embeddings": PLACES}
 
 
-def _dense(name, out=DIM, wide=DIM):
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _dense(name: str, out: int = DIM, wide: int = DIM) -> Shapes:
     return {f"{name}.weight": (out, wide), f"{name}.bias": (out,)}
 
 
-def _norm(name):
+def _norm(name: str) -> Shapes:
     return {f"{name}.weight": (DIM,), f"{name}.bias": (DIM,)}
 
 
-def _mlp(name):
+def _mlp(name: str) -> Shapes:
     return _dense(f"{name}.fc1", HIDDEN) | _dense(f"{name}.fc2", DIM, HIDDEN)
 
 
-def _write(folder, shapes, seed, template, **settings):
+def _write(folder: Path, shapes: Shapes, seed: int, template: str, **settings: object) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     weights = {name: rng.normal(0, 0.5, shape).astype(np.float32) for name, shape in shapes.items()}
@@ -48,9 +50,9 @@ def _write(folder, shapes, seed, template, **settings):
     return folder
 
 
-def write_bert(folder, seed=0):
+def write_bert(folder: Path, seed: int = 0) -> Path:
     layer = "encoder.layer.0"
-    shapes = {
+    shapes: Shapes = {
         "embeddings.word_embeddings.weight": (len(VOCABULARY), DIM),
         "embeddings.position_embeddings.weight": (PLACES, DIM),
         "embeddings.token_type_embeddings.weight": (2, DIM),
@@ -64,8 +66,8 @@ def write_bert(folder, seed=0):
     return _write(folder, shapes, seed, "<s> $A </s>", config={"model_type": "bert", **TEXT_SIZES})
 
 
-def write_siglip(folder, seed=0):
-    shapes = {
+def write_siglip(folder: Path, seed: int = 0) -> Path:
+    shapes: Shapes = {
         "text_model.embeddings.token_embedding.weight": (len(VOCABULARY), DIM),
         "text_model.embeddings.position_embedding.weight": (PLACES, DIM),
         **_norm("text_model.final_layer_norm"),
