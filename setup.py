@@ -8,7 +8,7 @@ TFDS = [
     "importlib_resources",
 ]
 POSTGRES = ["psycopg[binary]>=3.2"]
-VIDEO = ["av>=14.1"]
+VIDEO = ["av>=18"]
 TEST = ["pytest>=8", "pytest-xdist", "hypothesis", "markdown-it-py", *TFDS, *POSTGRES, *VIDEO]
 
 setup(
@@ -39,7 +39,7 @@ setup(
         "platformdirs",
         "safetensors>=0.4",
         "tensorboard",
-        "tokenizers>=0.20",
+        "tokenizers>=0.20,<1",  # 1.0 has another interface.
         "tqdm",
     ],
     extras_require={

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -19,6 +19,8 @@ Frame = UInt8[np.ndarray, "height width 3"]
 
 # A file may end this many seconds, or this share of its length, before its header says.
 SHORT_SECONDS, SHORT_SHARE = 0.5, 0.01
+# Tags need not be UTF-8. PyAV 19, which Python 3.11 cannot have, allows that and drops the option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 class Extent(NamedTuple):
@@ -57,7 +59,7 @@ def measure(path: Path) -> Extent:
 def frames_at(path: Path, extent: Extent, seconds: Iterable[float]) -> Iterator[Frame]:
     """The upright RGB frame that is on screen at each of these rising times."""
     with _opened(path) as (container, video):
-        video.thread_type = "AUTO"
+        video.codec_context.thread_type = "AUTO"
         decoded = container.decode(video)
         if (shown := next(decoded, None)) is None:
             raise InputError("has no frame that can be decoded")
@@ -95,7 +97,7 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     try:
         # A playlist with a video's name could otherwise have FFmpeg fetch addresses.
         options = {"protocol_whitelist": "file"}
-        with av.open(path.absolute(), options=options, metadata_errors="replace") as container:
+        with av.open(path.absolute(), options=options, **_ANY_TAGS) as container:
             video = container.streams.best("video")
             if not isinstance(video, VideoStream) or _is_cover(video):
                 raise InputError("has no video stream")

@@ -18,8 +18,9 @@ def write(path, shots, rate=25, start=0.0, matrix=None, silence=0, **options):
     """`shots` pairs each frame with its seconds on screen. `matrix` is the display matrix's 2x2."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=options) as container:
-        stream = container.add_stream(CODECS.get(path.suffix, "libx264"), rate)
-        stream.height, stream.width = shots[0][0].shape[:2]
+        container.metadata["title"] = "cafe"
+        codec, (height, width, _) = CODECS.get(path.suffix, "libx264"), shots[0][0].shape
+        stream = container.add_stream(codec, rate, width=width, height=height)
         if matrix is not None:
             whole = np.diag([0, 0, 1 << 30])
             whole[:2, :2] = np.array(matrix) << 16

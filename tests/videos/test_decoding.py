@@ -41,6 +41,12 @@ def test_a_variable_frame_rate_is_sampled_by_time(tmp_path, suffix):
     assert colours(path, fps=2) == [*["red"] * 2, *["green"] * 8, *["blue"] * 2]
 
 
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    content = films.write_colours(tmp_path / "a.avi", ["red"]).read_bytes()
+    assert b"cafe" in content
+    assert colours(write(tmp_path / "a.avi", content.replace(b"cafe", b"caf\xe9"))) == ["red"] * 2
+
+
 def test_the_last_frame_stays_while_the_sound_goes_on(tmp_path):
     path = films.write_colours(tmp_path / "a.mp4", ["red", "green"], seconds=1, silence=4)
     assert colours(path) == ["red", "green", "green", "green"]
