@@ -12,6 +12,7 @@ from typing import Any
 import huggingface_hub
 import jax.numpy as jnp
 import safetensors
+from huggingface_hub.utils import tqdm
 
 from common.errors import InputError
 from common.pretrained.transformer import Weights
@@ -74,6 +75,13 @@ class Published:
             raise InputError(f"cannot use {what} of the model {self.name}: {cause}") from None
 
 
+class _LateBar(tqdm):
+    """Shows a download, and nothing for a model that is already here."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"delay": 2})
+
+
 def lasting_name(name: str) -> str:
     """A folder's absolute path. A hub name stays as it is."""
     folder = Path(name).expanduser()
@@ -87,7 +95,9 @@ def find(name: str) -> Published:
     if not _HUB_NAME.fullmatch(name):
         raise InputError(f"the model {name!r} is neither a folder nor a hub name, OWNER/NAME")
     try:
-        folder = huggingface_hub.snapshot_download(name, allow_patterns=list(FILES))
+        folder = huggingface_hub.snapshot_download(
+            name, allow_patterns=list(FILES), tqdm_class=_LateBar
+        )
     except Exception as error:  # The client's errors, and its HTTP library's, share no base.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(

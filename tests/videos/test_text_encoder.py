@@ -86,7 +86,7 @@ def test_a_damaged_or_foreign_model_is_named(root, bert, tmp_path, file, content
 
 
 def test_a_hub_name_goes_to_the_hubs_client(root, bert, tmp_path, monkeypatch):
-    def download(name, allow_patterns):
+    def download(name, **_):
         if name != "owner/tiny":
             raise OSError("404\nand a page of advice")
         return str(bert)
