@@ -8,7 +8,8 @@ TFDS = [
     "importlib_resources",
 ]
 POSTGRES = ["psycopg[binary]>=3.2"]
-TEST = ["pytest>=8", "pytest-xdist", "hypothesis", "markdown-it-py", *TFDS, *POSTGRES]
+VIDEO = ["av>=18"]
+TEST = ["pytest>=8", "pytest-xdist", "hypothesis", "markdown-it-py", *TFDS, *POSTGRES, *VIDEO]
 
 setup(
     name="cotel-jax",
@@ -29,12 +30,16 @@ setup(
         "numpy>=2",
         "filelock",
         "h5py",
+        "huggingface_hub>=1",
         "jaxtyping",
         "jinja2",
         "matplotlib",
         "optuna>=5.1",
+        "pillow>=9.1",
         "platformdirs",
+        "safetensors>=0.4",
         "tensorboard",
+        "tokenizers>=0.20,<1",  # 1.0 has another interface.
         "tqdm",
     ],
     extras_require={
@@ -42,6 +47,7 @@ setup(
         "postgres": POSTGRES,
         "tfds": TFDS,
         "torch": ["torch>=2.13"],
+        "video": VIDEO,
         "test": TEST,
         "dev": [*TEST, "ruff", "mypy"],
     },

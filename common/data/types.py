@@ -42,11 +42,25 @@ class Lexicon:
 
     Learned embeddings have `words` and no `vectors`, and GloVe has both. With precomputed text
     features there are no `words`, and each token of each query has a row of `vectors` to itself.
-    Rows `PADDING` and `UNKNOWN` come first in both.
+    A text encoder's output is laid out likewise, but equal queries share their rows, and a query's
+    first row is its sentence embedding. Rows `PADDING` and `UNKNOWN` come first in all.
     """
 
     words: tuple[str, ...]
     vectors: Float[np.ndarray, "tokens dim"] | None
+    encoder: str | None = None  # A hash of the text encoder's weights, where there is one.
+
+
+@dataclasses.dataclass(frozen=True)
+class Extractor:
+    """An image model's hub name or folder, a hash of its weights, and the frames a second."""
+
+    model: str
+    digest: str
+    fps: float
+
+    def __str__(self) -> str:
+        return f"{self.model} (weights {self.digest[:8]}) at --fps={self.fps:g}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,3 +73,4 @@ class Dataset:
     fingerprint: str
     # What the fingerprint is made of, so that a difference can be named.
     parts: dict[str, str] = dataclasses.field(default_factory=dict)
+    extractor: Extractor | None = None  # Where common.extract made all the features.
