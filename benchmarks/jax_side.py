@@ -18,6 +18,7 @@ from benchmarks.flops import product_flops, product_rate
 from benchmarks.sides import Machine, Plan, Rows
 from ccl_jax import training as ccl
 from ccl_jax.decoding import length_groups
+from ccl_jax.paper import Stages
 from common import devices, loop, sampling, step
 from common.data.types import Split
 from common.errors import InputError, TrainingError
@@ -25,6 +26,7 @@ from common.feed import Batch, Feed, Tables, in_batches
 from common.paragraphs import Paragraphs
 from common.run import Hooks
 from cotel_jax import training as cotel
+from cotel_jax.paper import make_task
 
 METHODS = {"cotel": cotel.METHOD, "ccl": ccl.METHOD}
 PLANNED_STEPS = 64
@@ -48,9 +50,9 @@ class Product:
         layout = dataclasses.replace(layout, devices=layout.devices[:1])
         self.feed = Feed(case.dataset(), layout, placement)
         if config.method == "cotel":
-            self.task = cotel.make_task(config, self.feed)
+            self.task = make_task(config, self.feed)
         else:
-            self.task = ccl.Stages(config, self.feed.dataset).mean_teacher(self.feed)
+            self.task = Stages(config, self.feed.dataset).mean_teacher(self.feed)
         optimiser = ("learning_rate", "weight_decay", "clip_norm")
         self.hyper = {**self.task.hyper, **{name: config.train[name] for name in optimiser}}
 

@@ -5,17 +5,18 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from ccl_jax import labels
 from ccl_jax.decoding import length_groups
 from ccl_jax.order import Order, in_order, word_overlap
 from common import loop, step
-from common.data.types import PADDING, Split
+from common.data.types import PADDING, Split, durations
 from common.feed import Feed, Rows, Tables, in_batches
 from common.matching import decoding, training
 from common.matching.model import Matcher, make_model
-from common.matching.prior import Prior
+from common.matching.prior import Prior, window_fractions
 from common.paragraphs import Paragraphs, in_split_order
 from common.run import Located, Run, Task
 
@@ -46,7 +47,7 @@ def make_task(config: ConfigDict, feed: Feed) -> Task:
     train, data = feed.dataset.splits["train"], config.data
     known = labels.visible_spans(train.examples, data.labelled_share, config.seed)
     true = known.source == labels.Source.TRUTH
-    prior = Prior.fit(known.fraction[true], training.durations(train)[true])
+    prior = Prior.fit(known.fraction[true], durations(train.examples)[true])
     true_spans = np.where(true[:, None], known.fraction, np.nan)
     order = Order.fit(Paragraphs.of(train), true_spans, data.num_clips)
 
@@ -59,3 +60,7 @@ def make_task(config: ConfigDict, feed: Feed) -> Task:
 
 def fit(run: Run) -> list[step.Params]:
     return [loop.fit(make_task(run.config, run.feed), run).best]
+
+
+def windows(config: ConfigDict) -> Float[np.ndarray, "windows 2"]:
+    return window_fractions(config.data.num_clips)

@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 
 from common import sampling, spans
 from common.data.faults import Faults, brief
-from common.data.types import Example
+from common.data.types import Example, durations
+from common.data.values import video_stem
 from common.errors import InputError
 from common.points import training_points
 from common.predictions import read_predictions
@@ -56,7 +57,7 @@ def visible_spans(examples: Sequence[Example], share: float, seed: int) -> Spans
             seconds[row], source[row] = example.windows[0], Source.TRUTH
         elif example.vid in labelled and example.span_dropped:
             source[row] = Source.FLAWED
-    duration = np.array([[example.duration] for example in examples])
+    duration = durations(examples)[:, None]
     return Spans(spans.seconds_to_fraction(seconds, duration).astype(np.float32), source)
 
 
@@ -83,7 +84,8 @@ def with_given_spans(known: Spans, examples: Sequence[Example], path: str) -> Sp
         for qid, prediction in predictions.items():
             with faults.at(prediction.where):
                 row = rows.get(qid)
-                if row is None or prediction.vid not in (None, examples[row].vid):
+                vid = prediction.vid and video_stem(prediction.vid)
+                if row is None or vid not in (None, video_stem(examples[row].vid)):
                     raise InputError(f"qid {brief(qid)} is not a training sentence of that video")
                 if prediction.windows and source[row] == Source.NONE:
                     span = np.array(prediction.windows[0])

@@ -12,7 +12,7 @@ from ccl_jax.decoding import length_groups
 from ccl_jax.labels import Source, Spans
 from ccl_jax.model import Ccl, make_model, sentence_mask
 from ccl_jax.removal import draw_views
-from common import devices, files, sampling, spans, step
+from common import files, hosts, sampling, spans, step
 from common.data.types import Split
 from common.feed import Rows, Tables, in_batches, look_up
 from common.messages import log
@@ -89,7 +89,7 @@ def add_pseudo_labels(
     log.info(
         "Pseudo-labelled paragraphs by consistency: %d high, %d mid, %d low (unused).", *counts
     )
-    if devices.is_lead():
+    if hosts.is_lead():
         _write(run.workdir / FILE, split, labels, consistency, np.flatnonzero(guessed))
     return labels
 

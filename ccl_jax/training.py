@@ -1,29 +1,20 @@
-"""Training CCL: the mean teacher, then retraining on its pseudo labels."""
+"""CCL as the shared commands see it, with either recipe."""
 
-import functools
 import os
 
 import numpy as np
-from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
-from ccl_jax import best, decoding
+from ccl_jax import best, paper
 from ccl_jax.config import PAPER_ONLY, config_faults, default_config
-from ccl_jax.labels import Source, Spans, visible_spans, with_given_spans
-from ccl_jax.model import make_model
-from ccl_jax.objective import MeanTeacher, Retraining
-from ccl_jax.pseudo_labels import add_pseudo_labels
-from ccl_jax.removal import remove_sentences
-from common import experiment, loop, results, sampling, step
-from common.data.types import Dataset, Split
+from ccl_jax.labels import Source, visible_points, visible_spans, with_given_spans
+from common import experiment, results
+from common.data.types import Dataset
 from common.errors import InputError
-from common.feed import Batch, Feed, Rows, in_batches
 from common.matching.config import warn_of_unread
-from common.matching.prior import window_fractions
 from common.messages import log
-from common.metrics import Metrics
 from common.paragraphs import Paragraphs
-from common.run import Labels, Located, Method, Run, Task
+from common.run import Method
 
 
 def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> results.Results:
@@ -31,130 +22,37 @@ def train_and_evaluate(config: ConfigDict, workdir: str | os.PathLike) -> result
     return experiment.train_and_evaluate(METHOD, config, workdir)
 
 
-class Stages:
-    """The two stages of one run. In each, an epoch is as many paragraphs as train has."""
-
-    def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
-        self.config, self.dataset = config, dataset
-        train = dataset.splits["train"]
-        self.model = make_model(config, len(dataset.lexicon.words))
-        self.paragraphs = Paragraphs.of(train)
-        self.known = visible_spans(train.examples, config.data.labelled_share, config.seed)
-        self.steps = -(-len(self.paragraphs) // config.train.batch_size)
-        # A paragraph with spans for only some sentences is in both.
-        self.labelled = self._having(self.known.source == Source.TRUTH)
-        self.unlabelled = self._having(self.known.source == Source.NONE)
-
-    def mean_teacher(self, feed: Feed) -> Task:
-        config, settings = self.config, self.config.stage1
-        size = config.train.batch_size
-        mixed = settings.consistency and len(self.unlabelled) > 0
-
-        def batches(epoch: int, _: Labels) -> list[Batch]:
-            rng = sampling.stream(config.seed, "stage 1", epoch)
-            own = size - size // 2 if mixed else size
-            parts = {"labelled": self._draw(rng, self.labelled, own, settings.removal, self.known)}
-            if mixed:
-                other = max(size // 2, 1)
-                parts["unlabelled"] = self._draw(rng, self.unlabelled, other, settings.removal)
-            return [{name: rows[n] for name, rows in parts.items()} for n in range(self.steps)]
-
-        hyper = {name: config.loss[name] for name in ("tau", "labelled", "consistency")}
-        # With no decay the teacher is the student.
-        hyper["teacher_decay"] = settings.teacher_decay if settings.mean_teacher else 0.0
-        validate = functools.partial(self._validate, feed)
-        final = not (config.stage2.pseudo_labels and len(self.unlabelled))
-        return Task(
-            MeanTeacher(self.model), hyper, self.steps, batches, validate, stage=1, final=final
-        )
-
-    def retraining(self, run: Run, teacher: step.Params) -> Task:
-        config = self.config
-
-        def batches(epoch: int, labels: Labels) -> list[Batch]:
-            rng, spans = sampling.stream(config.seed, "stage 2", epoch), Spans(**labels)
-            pool = self._having(spans.source >= Source.MID)
-            drawn = self._draw(rng, pool, config.train.batch_size, False, spans)
-            return [{"labelled": rows} for rows in drawn]
-
-        def labels() -> Labels:
-            examples = self.paragraphs.split.examples
-            given = with_given_spans(self.known, examples, config.data.pseudo_labels)
-            return add_pseudo_labels(run, teacher, self.unlabelled, given)._asdict()
-
-        return Task(
-            Retraining(self.model),
-            {name: config.loss[name] for name in ("truth", "high", "mid")},
-            self.steps,
-            batches,
-            functools.partial(self._validate, run.feed),
-            stage=2,
-            labels=labels,
-        )
-
-    def _having(self, sentences: Bool[np.ndarray, "examples"]) -> Paragraphs:
-        return self.paragraphs[self.paragraphs.spread(sentences).any(axis=1)]
-
-    def _draw(
-        self,
-        rng: np.random.Generator,
-        pool: Paragraphs,
-        size: int,
-        removal: bool,
-        spans: Spans | None = None,
-    ) -> list[Rows]:
-        """An epoch's batches of `size` paragraphs from `pool`."""
-        drawn = pool[sampling.cycle(rng, np.arange(len(pool)), self.steps * size)]
-        drawn = drawn.at_most(self.config.data.max_sentences, rng)
-        rows = {**drawn.rows(), "key": sampling.draw_keys(rng, len(drawn))}
-        rows["kept"] = remove_sentences(rng, drawn.present) if removal else drawn.present
-        if spans is not None:
-            rows.update(span=drawn.spread(spans.fraction), source=drawn.spread(spans.source))
-        return in_batches(rows, size)
-
-    def _validate(self, feed: Feed, weights: step.Params) -> Metrics:
-        val = self.dataset.splits["val"]
-        return results.score(locate(self.config, weights, val, feed), val.examples)
-
-
 def check_data(config: ConfigDict, dataset: Dataset) -> None:
     warn_of_unread(config, default_config(), PAPER_ONLY)
-    stages = Stages(config, dataset)
-    with_given_spans(stages.known, dataset.splits["train"].examples, config.data.pseudo_labels)
     for split in dataset.splits.values():
         Paragraphs.of(split)  # Refuses one that is too long, before training.
-    if not len(stages.labelled):
-        share = config.data.labelled_share
+    train, data = dataset.splits["train"], config.data
+    known = visible_spans(train.examples, data.labelled_share, config.seed)
+    with_given_spans(known, train.examples, data.pseudo_labels)
+    source = Paragraphs.of(train).spread(known.source + 1) - 1  # Padding is no source.
+    labelled, unlabelled = ((source == x).any(axis=1).sum() for x in (Source.TRUTH, Source.NONE))
+    if not labelled:
+        share = data.labelled_share
         among = f" among the videos that data.labelled_share={share} uses" if share < 1 else ""
         raise InputError(
-            f"no training row in {config.data.root} has a span{among}; CCL needs some. "
+            f"no training row in {data.root} has a span{among}; CCL needs some. "
             "COTEL trains on points alone"
         )
     log.info(
-        "Training paragraphs: %d with spans, %d with unlabelled sentences.",
-        len(stages.labelled),
-        len(stages.unlabelled),
+        "Training paragraphs: %d with spans, %d with unlabelled sentences.", labelled, unlabelled
     )
+    used = ~np.isnan(visible_points(train.examples, data.point_share, config.seed))
+    used &= known.source != Source.TRUTH
+    only_a_point = np.array([e.point is not None and not e.windows for e in train.examples])
+    if used.any() or only_a_point.any():
+        log.info(
+            "Points: %d are used, and %d rows with only a point are not. With recipe=best, "
+            "data.point_share=1 uses all.",
+            used.sum(),
+            np.sum(only_a_point & ~used),
+        )
 
 
-def fit(run: Run) -> list[step.Params]:
-    """With nothing to pseudo-label, stage 1 is the whole run."""
-    if run.config.recipe == "best":
-        return best.fit(run)
-    stages = Stages(run.config, run.dataset)
-    task = stages.mean_teacher(run.feed)
-    first = loop.fit(task, run)
-    if task.final:
-        return [first.best]
-    return [first.best, loop.fit(stages.retraining(run, first.last), run, after=first).best]
-
-
-def locate(config: ConfigDict, weights: step.Params, split: Split, feed: Feed) -> Located:
-    return (best if config.recipe == "best" else decoding).locate(config, weights, split, feed)
-
-
-def windows(config: ConfigDict) -> Float[np.ndarray, "windows 2"] | None:
-    return window_fractions(config.data.num_clips) if config.recipe == "best" else None
-
-
-METHOD = Method("ccl", default_config, config_faults, check_data, fit, locate, windows, staged=True)
+METHOD = Method.of(
+    "ccl", default_config, config_faults, check_data, {"paper": paper, "best": best}, staged=True
+)

@@ -34,8 +34,7 @@ class Answer:
 
 
 def answers_of(located: Located, examples: Sequence[Example]) -> list[Answer]:
-    seconds = results.in_seconds(located, examples)
-    scored = np.concatenate([seconds, located.scores[..., None]], axis=-1).tolist()
+    scored = results.with_scores(located, examples).tolist()
     return [
         Answer(example, tuple(Window(*w) for w in ranked if np.isfinite(w[2])), saliency)
         for example, ranked, saliency in zip(examples, scored, located.saliency, strict=True)

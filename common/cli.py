@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from common import devices, experiment
+from common import experiment, hosts
 from common.allocator import restart_with_huge_pages, reuse_freed_memory
 from common.config import load_config
 from common.errors import InputError, reported
@@ -35,7 +35,7 @@ PREDICT = ("video", "features", "duration", "query", "query_features", "plot", "
 
 def main(method: Method, config_prefix: str = "", argv: Sequence[str] | None = None) -> None:
     show_messages()
-    with devices.leaving_promptly(), reported():
+    with hosts.leaving_promptly(), reported():
         parser = _parser(f"python -m {method.name}_jax.main", method.name, config_prefix)
         flags, overrides = parser.parse_with_overrides(sys.argv[1:] if argv is None else argv)
         if flags.workdir is None and flags.config:
@@ -132,6 +132,6 @@ def _join_hosts(flags: argparse.Namespace) -> None:
                 "give --coordinator, --num_processes and --process_id together, with "
                 "--process_id from 0 to one less than --num_processes"
             )
-        devices.join_hosts(*given)
+        hosts.join_hosts(*given)
     elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
-        devices.join_hosts(None, None, None)
+        hosts.join_hosts(None, None, None)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from common import baselines, check, comparison, devices, files, results, workdir
+from common import baselines, check, comparison, devices, files, hosts, origins, results, workdir
 from common.checkpoints import Checkpoints
-from common.config import INCIDENTAL, flatten, overridden
+from common.config import flatten, overridden
 from common.data.load import load_dataset
 from common.data.types import Dataset
 from common.errors import InputError, TrainingError
 from common.feed import Feed
+from common.fields import INCIDENTAL
 from common.messages import log
 from common.results import Results
 from common.run import Hooks, Method, Run
@@ -54,14 +55,14 @@ def train_and_evaluate(
             f"train.batch_size is {batch_size}, which does not divide among {count} devices; "
             f"use a multiple of {count}, such as {batch_size + -batch_size % count}"
         )
-    with devices.failing_together():
+    with hosts.failing_together():
         workdir.check_config(folder, config, method.default_config())
         dataset = feed.dataset if feed else load_dataset(config.data)
         method.check_data(config, dataset)
     with contextlib.ExitStack() as stack:
         try:
-            with devices.failing_together():
-                if devices.is_lead():
+            with hosts.failing_together():
+                if hosts.is_lead():
                     stack.enter_context(workdir.locked(folder))
                     workdir.record_run(folder, config, method.default_config(), dataset, count)
             run = Run(config, folder, feed or Feed(dataset, layout, config.train.features), hooks)
@@ -112,7 +113,7 @@ def evaluate(
     """Scores a work directory. Figures that are not the run's final ones go to a folder in it."""
     folder = Path(folder)
     with contextlib.ExitStack() as stack:
-        with devices.failing_together():
+        with hosts.failing_together():
             record, config, weights, finished = open_run(method, folder, overrides or {})
             dataset = _load_for(folder, record, config)
             dtype = devices.compute_dtype(config.train.dtype)
@@ -124,7 +125,7 @@ def evaluate(
             if label := "-".join(name for name, differs in differences.items() if differs):
                 folder /= f"eval-{label}"
                 log.warning("These are not the run's own figures, so they go to %s", folder)
-            if devices.is_lead():
+            if hosts.is_lead():
                 stack.enter_context(workdir.locked(folder))
         feed = Feed(dataset, devices.make_layout(config.train.parallel), config.train.features)
         return _finish(method, Run(config, folder, feed), weights)
@@ -133,9 +134,9 @@ def evaluate(
 def _load_for(folder: Path, record: dict[str, Any], config: ConfigDict) -> Dataset:
     """The data, as the model in `folder` reads it."""
     dataset = load_dataset(config.data, workdir.read_lexicon(folder, record), record["feature_dim"])
-    workdir.check_text_encoder(record, config.data.text_encoder, dataset.lexicon.encoder)
+    origins.check_text_encoder(record, config.data.text_encoder, dataset.lexicon.encoder)
     if dataset.extractor:
-        workdir.check_extractor(folder, dataset.extractor.digest, config.data.root)
+        origins.check_extractor(folder, dataset.extractor.digest, config.data.root)
     vectors = dataset.lexicon.vectors
     if (text_dim := None if vectors is None else vectors.shape[-1]) != record["text_dim"]:
         raise InputError(
@@ -154,7 +155,7 @@ def describe(method: Method, config: ConfigDict) -> str:
 
 def _finish(method: Method, run: Run, stages: list[Params]) -> Results:
     """Writes results.json and the predictions, and prints the table."""
-    dataset, lead = run.dataset, devices.is_lead()
+    dataset, lead = run.dataset, hosts.is_lead()
     scored: dict[str, Results] = {}
     for stage, weights in enumerate(stages, 1):
         prefix = "" if stage == len(stages) else f"stage{stage}"

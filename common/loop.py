@@ -14,7 +14,7 @@ import numpy as np
 from flax import serialization
 from tqdm import tqdm
 
-from common import devices, sampling, step, workdir
+from common import devices, hosts, sampling, step, workdir
 from common.checkpoints import Checkpoint, Checkpoints
 from common.errors import Interrupted, TrainingError
 from common.feed import Batch, Tables
@@ -34,12 +34,12 @@ def fit(task: Task, run: Run, after: Fitted | None = None) -> Fitted:
     """Trains a stage to its end, from its latest checkpoint. `after` is the stage before it."""
     checkpoints = Checkpoints(workdir.checkpoint_folder(run.workdir, task.stage))
     saved = checkpoints.restore()
-    devices.wait_for_hosts("restored")
+    hosts.wait_for_hosts("restored")
     if saved is None:
         saved = _start(task, run, after)
     if saved.progress.step < run.config.train.epochs * task.steps_per_epoch:
         saved = _Loop(task, run, checkpoints, saved).train()
-        devices.wait_for_hosts("trained")
+        hosts.wait_for_hosts("trained")
     last = step.State(**saved.latest).weights
     return Fitted(saved.best, last, saved.progress, saved.labels or {})
 
@@ -131,7 +131,7 @@ class _Loop:
 
     def _open_outputs(self, stack: contextlib.ExitStack) -> None:
         progress, stage = self.progress, self.task.stage
-        if devices.is_lead():
+        if hosts.is_lead():
             workdir.set_aside_outdated(self.run.workdir, stage)
             self.checkpoints.prepare_to_save()
             stack.callback(self.checkpoints.close)
@@ -146,7 +146,7 @@ class _Loop:
             unit="step",
             mininterval=0.2 if sys.stderr.isatty() else 15,
             maxinterval=60,
-            disable=self.run.hooks.quiet or not devices.is_lead(),
+            disable=self.run.hooks.quiet or not hosts.is_lead(),
         )
         stack.callback(self.bar.close)
 
@@ -189,7 +189,7 @@ class _Loop:
 
     def _diverged(self, what: str, at: int) -> TrainingError:
         """First saves the best epoch, if no checkpoint holds it yet."""
-        if self.unsaved_best is not None and devices.is_lead():
+        if self.unsaved_best is not None and hosts.is_lead():
             self.checkpoints.save(self.unsaved_best)
         kept = f" The best weights before it are kept in {self.checkpoints.folder}."
         return TrainingError(
@@ -244,7 +244,7 @@ class _Loop:
         saved = self.unsaved_best
         if saved is None or saved.progress.step < self.progress.step:
             saved = self._snapshot()
-        if devices.is_lead():
+        if hosts.is_lead():
             self.checkpoints.save(saved)
         self.saved_at, self.unsaved_best = time.monotonic(), None
         return saved

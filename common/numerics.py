@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+Scalar = Float[Array, ""] | float
+
 # Stands in for minus infinity, whose differences are NaN.
 EXCLUDED = -1e9
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from common import sampling, spans
-from common.data.types import Example
+from common.data.types import Example, durations
 
 
 def training_points(examples: Sequence[Example], seed: int) -> Float[np.ndarray, "examples"]:
@@ -23,5 +23,5 @@ def training_points(examples: Sequence[Example], seed: int) -> Float[np.ndarray,
         elif example.windows:
             start, end = example.windows[0]
             seconds[row] = start + draws[row] * (end - start)
-    duration = np.array([example.duration for example in examples])
+    duration = durations(examples)
     return spans.seconds_to_fraction(seconds, duration).astype(np.float32)

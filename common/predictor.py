@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from common import devices, experiment, workdir
+from common import devices, experiment, origins
 from common.answers import Answer, answers_of
 from common.config import overridden
 from common.data import extraction, features
@@ -50,7 +50,7 @@ class Predictor:
         self._feature_dim = record["feature_dim"]
         self._layout = devices.Sharded(tuple(jax.local_devices()[:1]))
         self._weights = self._layout.replicate(weights[-1])
-        self._extractor = workdir.read_extractor(self._folder)
+        self._extractor = origins.read_extractor(self._folder)
         self._queries = QueryReader(self._folder, record, config.data)
 
     def open_features(self, path: PathLike, duration: float | None = None) -> "Video":
@@ -60,7 +60,7 @@ class Predictor:
             raise InputError(f"--duration is {duration}, and must be the video's length in seconds")
         clips = features.read_clips(path, self._config.data.num_clips, self._feature_dim)
         if origin := extraction.origin_of(path):
-            workdir.check_extractor(self._folder, origin[0].digest, str(path))
+            origins.check_extractor(self._folder, origin[0].digest, str(path))
             duration = duration or origin[1].duration
         if duration is None:
             raise InputError(f"{path} needs --duration, the video's length in seconds")
@@ -92,7 +92,7 @@ class Predictor:
             encoder = FrameEncoder(published.find(self._video_model or self._extractor.model))
         except InputError as error:
             raise InputError(f"{error}. --video_model says where the run's model is") from None
-        workdir.check_extractor(self._folder, encoder.digest, encoder.name)
+        origins.check_extractor(self._folder, encoder.digest, encoder.name)
         return encoder
 
     def answer(

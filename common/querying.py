@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from common import workdir
+from common import origins, workdir
 from common.data import encoded, text
 from common.data.faults import Faults
 from common.data.types import UNKNOWN, Lexicon
@@ -38,7 +38,7 @@ class QueryReader:
         self._trained = self._widened = workdir.read_lexicon(folder, record)
         name = data.text_encoder
         self._encoder = SentenceEncoder(published.find(name)) if name else None
-        workdir.check_text_encoder(record, name, self._encoder.digest if self._encoder else None)
+        origins.check_text_encoder(record, name, self._encoder.digest if self._encoder else None)
 
     def read(
         self, queries: Sequence[str], feature_files: Sequence[Path] = ()

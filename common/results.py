@@ -1,17 +1,20 @@
 """Scoring a model's windows, and the files and table that end a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from ml_collections import ConfigDict
 
 from common import files, metrics, spans
-from common.data.types import Example
+from common.data.types import Example, durations
+from common.feed import Feed
 from common.predictions import prediction_lines
 from common.reports.queries import truth_file, truth_line
 from common.run import Located
+from common.step import Params
 
 Results = dict[str, Any]
 COLUMNS = (*(f"R1@{m}" for m in metrics.THRESHOLDS), "mIoU", "point_hit", "count", "unscored")
@@ -20,7 +23,7 @@ COLUMNS = (*(f"R1@{m}" for m in metrics.THRESHOLDS), "mIoU", "point_hit", "count
 def in_seconds(
     located: Located, examples: Sequence[Example]
 ) -> Float[np.ndarray, "examples ranks 2"]:
-    duration = np.array([example.duration for example in examples])
+    duration = durations(examples)
     return spans.fraction_to_seconds(located.windows_fraction, duration[:, None, None])
 
 
@@ -28,9 +31,22 @@ def score(located: Located, examples: Sequence[Example]) -> metrics.Metrics:
     return metrics.score(in_seconds(located, examples), examples)
 
 
+def validation(
+    locate: Callable[..., Located], config: ConfigDict, feed: Feed
+) -> Callable[[Params], metrics.Metrics]:
+    """Scores weights on val, with a `Method.locate`."""
+    val = feed.dataset.splits["val"]
+    return lambda weights: score(locate(config, weights, val, feed), val.examples)
+
+
+def with_scores(
+    located: Located, examples: Sequence[Example]
+) -> Float[np.ndarray, "examples ranks 3"]:
+    return np.concatenate([in_seconds(located, examples), located.scores[..., None]], axis=-1)
+
+
 def lines(located: Located, examples: Sequence[Example]) -> list[str]:
-    scored = np.concatenate([in_seconds(located, examples), located.scores[..., None]], axis=-1)
-    return prediction_lines(examples, scored)
+    return prediction_lines(examples, with_scores(located, examples))
 
 
 def write_predictions(

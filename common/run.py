@@ -1,8 +1,9 @@
 """What a method and the loop hand to each other."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -94,3 +95,25 @@ class Method:
     windows: Callable[[ConfigDict], Float[np.ndarray, "windows 2"] | None]
     # Whether results name stage 1, also in a run that needs no other.
     staged: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        default_config: Callable[[], ConfigDict],
+        config_faults: Callable[[ConfigDict], list[str]],
+        check_data: Callable[[ConfigDict, Dataset], None],
+        recipes: Mapping[str, ModuleType],
+        staged: bool = False,
+    ) -> "Method":
+        """Each recipe is a module with `fit`, `locate` and `windows`, and the config picks one."""
+        return cls(
+            name,
+            default_config,
+            config_faults,
+            check_data,
+            lambda run: recipes[run.config.recipe].fit(run),
+            lambda config, *rest: recipes[config.recipe].locate(config, *rest),
+            lambda config: recipes[config.recipe].windows(config),
+            staged,
+        )

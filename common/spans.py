@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 Array = Any  # NumPy or JAX: reading and scoring files does not import JAX.
 
@@ -46,6 +46,13 @@ def sliding_windows(
         starts = [*range(0, last, max(least_step, round(stride * width))), last]
         windows += [(start, start + width) for start in starts]
     return np.array(windows, np.int32)
+
+
+def membership(
+    windows: Int[np.ndarray, "windows 2"], num_clips: int
+) -> Bool[np.ndarray, "windows clips"]:
+    clip = np.arange(num_clips)
+    return (windows[:, :1] <= clip) & (clip < windows[:, 1:])
 
 
 def intersection_and_union(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib.metadata
 import json
 import zipfile
@@ -13,15 +14,17 @@ from ml_collections import ConfigDict
 
 from common import files, locks
 from common.checkpoints import Checkpoints, set_aside
-from common.config import FORMAT_VERSION, INCIDENTAL, flatten, overridden
+from common.config import flatten, overridden
 from common.data import extraction
-from common.data.types import Dataset, Extractor, Lexicon
+from common.data.types import Dataset, Lexicon
 from common.devices import compute_dtype
 from common.errors import InputError
+from common.fields import FORMAT_VERSION, INCIDENTAL, check_version
 from common.messages import log
 from common.pretrained.published import lasting_name
 
 LOCK = "lock"
+GIVEN = "pseudo labels"  # The part of the data that data.pseudo_labels names.
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "ml_collections", "numpy")
 # What config.json holds beside the config.
 FACTS = (
@@ -70,11 +73,7 @@ def read_record(workdir: Path) -> dict[str, Any]:
         ) from error
     if not isinstance(record, dict) or not {"format_version", "method"} <= set(record):
         raise InputError(f"{workdir} is not a work directory: its config.json is not one of ours")
-    if record["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"{workdir} has format version {record['format_version']}, and this release reads "
-            f"version {FORMAT_VERSION}; upgrade the package"
-        )
+    check_version(record, workdir)
     return record
 
 
@@ -142,9 +141,12 @@ def record_run(
     """Writes config.json and what predict needs, unless the folder holds a different run."""
     before = check_config(workdir, config, defaults)
     fingerprint, lexicon = dataset.fingerprint, dataset.lexicon
-    if before and before["data_fingerprint"] != fingerprint:
-        then, now = before["data_parts"], dataset.parts
-        changed = [name for name in then | now if then.get(name) != now.get(name)]
+    parts = dict(dataset.parts)
+    if path := config.data.get("pseudo_labels"):
+        parts[GIVEN] = hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()[:16]
+    then = before["data_parts"] if before else {}
+    if before and (before["data_fingerprint"], then.get(GIVEN)) != (fingerprint, parts.get(GIVEN)):
+        changed = [name for name in then | parts if then.get(name) != parts.get(name)]
         raise InputError(
             f"{workdir} holds a run on different data: its {', '.join(changed)} differ. It read "
             f"{before['data']['root']}. Put that data back to resume it, or give another --workdir"
@@ -164,7 +166,7 @@ def record_run(
         device_count=device_count,
         compute_dtype=dtype,
         data_fingerprint=fingerprint,
-        data_parts=dataset.parts,
+        data_parts=parts,
         feature_dim=dataset.clips.shape[-1],
         text_dim=None if lexicon.vectors is None else lexicon.vectors.shape[-1],
         text_encoder_digest=lexicon.encoder,
@@ -179,35 +181,6 @@ def record_run(
         if lexicon.vectors is not None:
             with files.replacing(workdir / "word_vectors.npy") as file:
                 np.save(file, lexicon.vectors)
-
-
-def read_extractor(workdir: Path) -> Extractor | None:
-    """What made the run's features; None where common.extract did not."""
-    recorded = extraction.read(workdir)
-    return recorded.extractor if recorded else None
-
-
-def check_extractor(workdir: Path, digest: str, what: str) -> None:
-    """Refuses another image model than the run's, whose features may well have the same width."""
-    if (trained := read_extractor(workdir)) and trained.digest != digest:
-        raise InputError(
-            f"{workdir} was trained on features of {trained}, and {what} has other weights "
-            f"behind it ({digest[:8]})"
-        )
-
-
-def check_text_encoder(record: dict[str, Any], name: str, digest: str | None) -> None:
-    """Refuses any text encoder but the run's own, which may have moved."""
-    if digest != record.get("text_encoder_digest"):
-        trained = record["data"].get("text_encoder")
-        raise InputError(
-            f"data.text_encoder is {name!r}, "
-            + (
-                f"which does not have the weights that {trained} had when this run was trained"
-                if trained
-                else "but this run was trained without one"
-            )
-        )
 
 
 def read_lexicon(workdir: Path, record: dict[str, Any]) -> Lexicon | None:

@@ -1,17 +1,21 @@
 """COTEL's recipe=best: the matching network, trained on points. Each query is answered alone."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from common import devices, files, loop, results, spans, step
-from common.data.types import Dataset, Split
+from common import files, hosts, loop, results, spans, step
+from common.data.limits import ROW_SENTENCES
+from common.data.types import Dataset, Split, durations
 from common.feed import Feed, Rows, Tables, in_batches
 from common.matching import decoding, training
 from common.matching.model import Matcher, make_model
 from common.matching.prior import USUAL_SPREAD, Prior, window_fractions
+from common.messages import log
 from common.numerics import EXCLUDED
 from common.paragraphs import Paragraphs, in_split_order
 from common.points import training_points
@@ -24,15 +28,18 @@ COVERED = 0.75  # Without spans, a moment is taken to fill this much of the gap 
 def fit_prior(config: ConfigDict, dataset: Dataset, points: Float[np.ndarray, "examples"]) -> Prior:
     """From val's spans, where it has any and they may be used; else from the points' spacing."""
     train, val = dataset.splits["train"], dataset.splits["val"]
-    usable = [e for e in val.examples if e.windows and e.windows[0][0] < e.windows[0][1]]
+    trained = {example.vid for example in train.examples}  # A lone video is its own val.
+    usable = [e for e in val.examples if e.windows and e.vid not in trained]
+    usable = [example for example in usable if example.windows[0][0] < example.windows[0][1]]
     if usable and config.matching.val_spans:
-        duration = np.array([example.duration for example in usable])
+        log.info("The prior over windows, and the Gaussian's width, come from val's spans.")
+        duration = durations(usable)
         seconds = np.array([example.windows[0] for example in usable])
         return Prior.fit(spans.seconds_to_fraction(seconds, duration[:, None]), duration)
     known = ~np.isnan(points)
     width = COVERED / (np.bincount(train.video)[train.video[known]] + 1)
     around = points[known, None] + width[:, None] * [-0.5, 0.5]
-    prior = Prior.fit(around.clip(0, 1), training.durations(train)[known])
+    prior = Prior.fit(around.clip(0, 1), durations(train.examples)[known])
     return prior._replace(spread=np.maximum(prior.spread, np.float32(USUAL_SPREAD)))  # type: ignore[arg-type]
 
 
@@ -56,7 +63,7 @@ def locate(
 ) -> Located:
     # One width for every split, so that they share a compilation.
     most = max(np.bincount(each.video).max() for each in (*feed.dataset.splits.values(), split))
-    videos = Paragraphs.of_videos(split, training.SENTENCES, int(most))
+    videos = Paragraphs.of_videos(split, ROW_SENTENCES, int(most))
     points = np.full(len(split.examples), np.nan, np.float32) if points is None else points
     rows = {**videos.rows(), "duration": videos.durations, "point": videos.spread(points)}
     model = make_model(config, len(feed.dataset.lexicon.words))
@@ -74,13 +81,18 @@ def make_task(config: ConfigDict, feed: Feed) -> Task:
 
 
 def fit(run: Run) -> list[step.Params]:
-    """Also writes `FILE`: windows for the training sentences, given their points."""
+    """Also writes `FILE`: windows for the training sentences that have a point, given that."""
     weights, train = (
         loop.fit(make_task(run.config, run.feed), run).best,
         run.dataset.splits["train"],
     )
     points = training_points(train.examples, run.config.seed)
     located = locate(run.config, weights, train, run.feed, points)
-    if devices.is_lead():
-        files.write_lines(run.workdir / FILE, results.lines(located, train.examples))
+    if hosts.is_lead():
+        lines = results.lines(located, train.examples)
+        files.write_lines(run.workdir / FILE, itertools.compress(lines, ~np.isnan(points)))
     return [weights]
+
+
+def windows(config: ConfigDict) -> Float[np.ndarray, "windows 2"]:
+    return window_fractions(config.data.num_clips)

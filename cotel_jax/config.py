@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from common import config as shared
+from common import fields as shared
 from common.matching import config as matching
 
 

@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from common.numerics import masked_logsumexp, masked_mean, safe_log
+from common.numerics import Scalar, masked_logsumexp, masked_mean, safe_log
 from cotel_jax.proposals import Proposals
-
-Scalar = Float[Array, ""] | float
 
 
 class Positives(NamedTuple):

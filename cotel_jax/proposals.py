@@ -33,8 +33,7 @@ class Proposals:
 
     @property
     def membership(self) -> Bool[np.ndarray, "proposals clips"]:
-        clip = np.arange(self.num_clips)
-        return (self.clips[:, :1] <= clip) & (clip < self.clips[:, 1:])
+        return spans.membership(self.clips, self.num_clips)
 
     def containing(self, clip: Int[Array, "batch"]) -> Bool[Array, "batch proposals"]:
         return (clip[:, None] >= self.clips[:, 0]) & (clip[:, None] < self.clips[:, 1])

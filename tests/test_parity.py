@@ -12,11 +12,11 @@ from flax.traverse_util import flatten_dict
 
 from ccl_jax.labels import Source
 from ccl_jax.objective import Retraining
-from ccl_jax.training import Stages
+from ccl_jax.paper import Stages
 from common import devices, step
 from common.data.types import PADDING, UNKNOWN, Dataset, Example, Lexicon, Split
 from common.feed import Feed, Tables, in_batches, look_up, pad_rows
-from cotel_jax.training import make_task
+from cotel_jax.paper import make_task
 from tests import tiny
 
 torch = pytest.importorskip("torch", reason="parity needs the optional torch extra")

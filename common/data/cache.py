@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def cache_folder(setting: str) -> Path:
-    return Path(setting).expanduser() if setting else platformdirs.user_cache_path("cotel_ccl_jax")
+    return Path(setting).expanduser() if setting else platformdirs.user_cache_path("cotel-jax")
 
 
 def digest(*values: object) -> str:

@@ -1,6 +1,7 @@
 """What the data layer hands to the methods."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -74,3 +75,7 @@ class Dataset:
     # What the fingerprint is made of, so that a difference can be named.
     parts: dict[str, str] = dataclasses.field(default_factory=dict)
     extractor: Extractor | None = None  # Where common.extract made all the features.
+
+
+def durations(examples: Sequence[Example]) -> Float[np.ndarray, "examples"]:
+    return np.array([example.duration for example in examples])

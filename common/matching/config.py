@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
-from common import config as shared
+from common import fields as shared
+from common.config import flatten
 from common.messages import log
 
 RULES: dict[str, shared.Rule] = {
@@ -12,7 +13,7 @@ RULES: dict[str, shared.Rule] = {
     **{f"matching.{name}": shared.NOT_NEGATIVE for name in ("inter", "video", "change_points")},
     "matching.averaging": shared.BELOW_ONE,
 }
-PAPER_ONLY = ("loss.", "model.heads", "model.hidden_ratio")
+PAPER_ONLY = ("loss.", "model.heads", "model.hidden_ratio", "train.remat")
 
 
 def defaults(**own: float) -> ConfigDict:
@@ -37,7 +38,7 @@ def defaults(**own: float) -> ConfigDict:
 def warn_of_unread(config: ConfigDict, default: ConfigDict, paper_only: Sequence[str]) -> None:
     """Names the changed fields that only the other recipe reads. `paper_only` are prefixes."""
     others = (*PAPER_ONLY, *paper_only) if config.recipe == "best" else ("matching.",)
-    usual = shared.flatten(default)
-    changed = [name for name, value in shared.flatten(config).items() if value != usual[name]]
+    usual = flatten(default)
+    changed = [name for name, value in flatten(config).items() if value != usual[name]]
     if unread := [name for name in changed if name.startswith(others)]:
         log.warning("warning: recipe=%s does not read %s", config.recipe, ", ".join(unread))

@@ -43,9 +43,9 @@ def window_evidence(
     hyper: Hyper,
 ) -> Float[Array, "batch sentences windows"]:
     """High where a window's mean saliency is, and where the picture changes at its ends."""
-    clip = np.arange(saliency.shape[-1])
-    start, end = window_clips(len(clip)).T
-    share = (((start <= clip[:, None]) & (clip[:, None] < end)) / (end - start)).astype(np.float32)
+    windows = window_clips(saliency.shape[-1])
+    start, end = windows.T
+    share = (spans.membership(windows, saliency.shape[-1]).T / (end - start)).astype(np.float32)
     inside = hyper["evidence"] * safe_log(jnp.matmul(saliency, share, precision="highest"))
     ends = hyper["change_points"] * (change[:, start] + change[:, end])
     return inside + WIDTH_POWER * np.log(end - start) + ends[:, None]

@@ -14,10 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 from common import spans
 from common.feed import Batch, Rows, Tables, look_up
 from common.matching.model import Matched, Matcher
-from common.numerics import masked_logsumexp, masked_mean
+from common.numerics import Scalar, masked_logsumexp, masked_mean
 from common.step import FIXED, Hyper, Params, Terms
-
-Scalar = Float[Array, ""] | float
 
 
 class Label(enum.IntEnum):

@@ -7,7 +7,8 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from common import results, sampling
-from common.data.types import Split
+from common.data.limits import ROW_SENTENCES
+from common.data.types import Split, durations
 from common.feed import Batch, Feed, in_batches
 from common.matching.features import usual_clip
 from common.matching.model import make_model
@@ -16,12 +17,6 @@ from common.matching.prior import Prior
 from common.paragraphs import Paragraphs
 from common.run import Labels, Located, Task
 from common.step import Params
-
-SENTENCES = 32  # In a row of a batch. A video with more takes several rows.
-
-
-def durations(split: Split) -> Float[np.ndarray, "examples"]:
-    return np.array([example.duration for example in split.examples], np.float32)
 
 
 def make_labels(
@@ -44,9 +39,9 @@ def make_task(
     point: Float[np.ndarray, "examples"],
 ) -> Task:
     """An epoch is as many rows as train has. At least half of those drawn have a label."""
-    train, val = feed.dataset.splits["train"], feed.dataset.splits["val"]
+    train = feed.dataset.splits["train"]
     settings, size = config.matching, config.train.batch_size
-    videos = Paragraphs.of_videos(train, SENTENCES)
+    videos = Paragraphs.of_videos(train, ROW_SENTENCES)
     steps = -(-len(videos) // size)
 
     def batches(epoch: int, labels: Labels) -> list[Batch]:
@@ -67,9 +62,9 @@ def make_task(
         {**hyper, "teacher_decay": settings.averaging},
         steps,
         batches,
-        validate=lambda weights: results.score(locate(config, weights, val, feed), val.examples),
+        validate=results.validation(locate, config, feed),
         labels=lambda: make_labels(
-            span, point, settings.sigma * prior.mean_width(durations(train))
+            span, point, settings.sigma * prior.mean_width(durations(train.examples))
         ),
         fixed={"prior": prior._asdict(), "usual_clip": usual_clip(feed.dataset.clips, train.video)},
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from common.config import flatten, load_config
+from common.data.limits import ROW_SENTENCES
 from common.reports.runs import SavedRun
 
 NAMES = {
@@ -85,6 +86,7 @@ def why_not_comparable(run: SavedRun) -> str:
     whole = benchmark.train_count * (1 if benchmark.has_val else 1 - run.config["data.val_share"])
     if (steps := run.steps_per_epoch) is not None:
         most = (steps + 1) * run.config["train.batch_size"]
+        most *= ROW_SENTENCES if run.config["recipe"] == "best" else 1
         if most < WHOLE_FROM * whole:
             return f"an epoch was too short to have held the whole training set of {name}"
     return ""

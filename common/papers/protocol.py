@@ -41,8 +41,11 @@ def differences(run: SavedRun, row: PaperRow) -> list[str]:
         f"The features are taken for the paper's {benchmark.features} by their width alone, "
         f"{benchmark.feature_dim:,}; other networks give that width too.",
         *_of_the_data(run),
-        _NOT_GIVEN[run.method],
-        _FORMULAS[run.method],
+        *(
+            [_NOT_GIVEN[run.method], _FORMULAS[run.method]]
+            if run.config["recipe"] == "paper"
+            else ["recipe=best is our own method, and not the paper's."]
+        ),
         *([row.note] if row.note else []),
         *_of_the_config(run, row),
     ]

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from common.config import FORMAT_VERSION, INCIDENTAL, flatten
+from common.config import flatten
 from common.errors import InputError
+from common.fields import INCIDENTAL, check_version
 from common.metrics import Metrics, selection_score
 
 
@@ -31,11 +32,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
     """config.json or sweep.json."""
     with reading(path):
         record = json.loads(path.read_text(encoding="utf-8-sig"))
-        if record["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {record['format_version']}, and this release reads "
-                f"version {FORMAT_VERSION}; upgrade the package"
-            )
+        check_version(record, path)
     return record
 
 
@@ -63,7 +60,12 @@ class SavedRun:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {n: value for n, value in self.config.items() if n not in {"seed", *INCIDENTAL}}
+        """What can change a result. A run from before a field existed equals one that leaves it."""
+        unused = {"seed", *INCIDENTAL}
+        unused |= {n for n in ("data.point_share", "data.pseudo_labels") if not self.config.get(n)}
+        if self.config["recipe"] == "paper":
+            unused |= {name for name in self.config if name.startswith("matching.")}
+        return {name: value for name, value in self.config.items() if name not in unused}
 
     @functools.cached_property
     def log(self) -> list[dict[str, float]]:

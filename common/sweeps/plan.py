@@ -94,6 +94,13 @@ def make_plan(
     config = load_config(sweep.base, {n: v for n, v in for_all.items() if n == "recipe"})
     if config.get("method") != sweep.method.name:
         raise InputError(f"{path} sweeps {sweep.method.name}, and {sweep.base} is not for it")
+    if "recipe" in sweep.fields:
+        paper, best = (flatten(load_config(sweep.base, {"recipe": x})) for x in ("paper", "best"))
+        if paper | {"recipe": "best"} != best:
+            raise InputError(
+                f"{sweep.base} has other settings for each recipe, so {path} cannot vary recipe. "
+                "Run a sweep for each, with --config.recipe"
+            )
     config = overridden(config, for_all)
     plan = Plan(
         path=find_file(path).absolute(),

@@ -7,8 +7,9 @@ from typing import Any
 from optuna.distributions import distribution_to_json
 
 from common import files
-from common.config import FORMAT_VERSION, INCIDENTAL
+from common.config import flatten
 from common.errors import InputError
+from common.fields import FORMAT_VERSION, INCIDENTAL, check_version
 from common.sweeps.plan import Plan, Point
 
 NAME = "sweep.json"
@@ -65,23 +66,15 @@ def read(folder: Path) -> Record | None:
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {folder / NAME}: {error}") from error
     if isinstance(record, dict) and "format_version" in record:
-        _check_version(record, str(folder))
+        check_version(record, str(folder))
         if set(KEYS) <= set(record):
             return record
     raise InputError(f"{folder} is not a sweep's folder: its {NAME} is not one of ours")
 
 
-def _check_version(record: Record, place: str) -> None:
-    if record["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"{place} has format version {record['format_version']}, and this release reads "
-            f"version {FORMAT_VERSION}; upgrade the package"
-        )
-
-
 def check_same(before: Record, now: Record, plan: Plan, place: str, flag: str) -> None:
     """Raises InputError unless `now` is `before` with at most more points, draws or seeds."""
-    _check_version(before, place)
+    check_version(before, place)
     if changes := _changes(before, now, plan):
         raise InputError(
             f"{place} holds another sweep:\n  " + "\n  ".join(changes) + "\n"
@@ -96,8 +89,9 @@ def _changes(before: Record, now: Record, plan: Plan) -> list[str]:
     if found := differ(before, now, ["method"]):
         return found
     found = differ(before, now, ("fields", "sampler", "space", "pruner", "storage"))
-    shared = [name for name in before["base"] if name in now["base"] and name not in INCIDENTAL]
-    found += differ(before["base"], now["base"], shared)
+    # A field that was added since then had its default.
+    base = json.loads(json.dumps(flatten(plan.method.default_config()))) | before["base"]
+    found += differ(base, now["base"], [name for name in now["base"] if name not in INCIDENTAL])
     if not (plan.seeds_apart and set(before["seeds"]) <= set(now["seeds"])):
         found += differ(before, now, ["seeds"])
     if now["draws"] < before["draws"]:

@@ -1,6 +1,7 @@
 """Whole runs of recipe=best, and the labels that they may read."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +12,14 @@ from common import experiment, predictor
 from common.config import load_config, overridden
 from common.data.load import load_dataset
 from common.errors import InputError
+from common.reports.runs import read_run
 from common.run import Hooks
 from common.step import FIXED
+from common.sweeps.plan import make_plan
+from cotel_jax.best import fit_prior
 from tests import tiny
 from tests.data.folders import jsonl, write
+from tests.reports.saved import write_run
 from tests.runs.outputs import assert_close_runs, figures, losses, windows
 
 both = pytest.mark.parametrize("method", list(tiny.METHODS))
@@ -189,3 +194,51 @@ def test_a_span_costs_six_points(tmp_path):
     write(tmp_path / "trials.csv", "\n".join([*rows, "complete,0.5,1,30", "complete,0.5,1,40"]))
     line = label_cost.draw(label_cost.read_scores(tmp_path)).axes[0].lines[0]
     assert line.get_xydata().tolist() == [[3.5, 35]]
+
+
+def test_changed_pseudo_labels_are_refused_on_resuming(train, tmp_path):
+    def given(window):
+        line = {"qid": 1, "vid": "train0.mp4", "pred_relevant_windows": [window]}
+        return str(write(tmp_path / "given.jsonl", jsonl([line])))
+
+    train("ccl", data__pseudo_labels=given([1, 2]))
+    with pytest.raises(InputError, match="its pseudo labels differ"):
+        train("ccl", data__pseudo_labels=given([1, 3]))
+
+
+def test_a_lone_videos_spans_do_not_set_cotels_prior(tmp_path):
+    def prior(name, window):
+        rows = [row | {"relevant_windows": [window]} for row in tiny.make_rows()["train"][:4]]
+        config = tiny.config("cotel", tiny.write_folder(tmp_path / name, {"train": rows}))
+        return fit_prior(config, load_dataset(config.data), np.linspace(0.1, 0.9, 4))
+
+    assert prior("wide", [0, 40]) == prior("narrow", [5, 6])
+
+
+def test_unused_points_are_counted(tmp_path, messages):
+    rows = tiny.make_rows()
+    for row in rows["train"][4:]:
+        del row["relevant_windows"]
+    root = tiny.write_folder(tmp_path / "data", rows)
+    config = tiny.config("ccl", root, recipe="best", data__labelled_share=1)
+    for share in (0, 1):
+        experiment.describe(tiny.METHODS["ccl"], overridden(config, {"data.point_share": share}))
+    assert "0 are used, and 20 rows" in messages.text
+    assert "20 are used, and 0 rows" in messages.text
+
+
+def test_a_sweep_cannot_give_one_recipe_the_others_settings(tmp_path):
+    sweep = "Sweep(METHOD, 'configs/custom.py', grid={'recipe': ('paper', 'best')})"
+    imports = "from common.sweeps.definition import Sweep\nfrom cotel_jax.training import METHOD"
+    with pytest.raises(InputError, match="cannot vary recipe"):
+        make_plan(write(tmp_path / "both.py", f"{imports}\nget_sweep = lambda: {sweep}"))
+    plan = make_plan(Path("configs/sweeps/cotel_table4.py"), base="configs/custom.py")
+    assert plan.base["loss.sigma"] == 0.05
+
+
+def test_a_run_from_before_a_field_existed_is_a_seed_of_the_same_row(tmp_path):
+    new, old = (write_run(tmp_path / x, "ccl_custom", {"recipe": "paper"}) for x in "ab")
+    record = json.loads((old / "config.json").read_text())
+    del record["matching"], record["data"]["point_share"], record["data"]["pseudo_labels"]
+    (old / "config.json").write_text(json.dumps(record))
+    assert read_run(old).settings == read_run(new).settings

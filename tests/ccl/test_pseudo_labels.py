@@ -9,8 +9,8 @@ import pytest
 
 from ccl_jax import pseudo_labels
 from ccl_jax.labels import Source
+from ccl_jax.paper import Stages
 from ccl_jax.removal import draw_views
-from ccl_jax.training import Stages
 from common import devices
 from common.feed import Feed, Tables
 from common.run import Run

@@ -6,7 +6,7 @@ import types
 import numpy as np
 import pytest
 
-from ccl_jax import training
+from ccl_jax import paper
 from ccl_jax.config import config_faults
 from ccl_jax.labels import Source, labelled_videos
 from ccl_jax.objective import MeanTeacher, Retraining
@@ -21,7 +21,7 @@ NO_RUN = types.SimpleNamespace(feed=None)
 
 
 def stages(changes=None, examples=EXAMPLES):
-    return training.Stages(small.config(changes), small.dataset(small.split(examples)))
+    return paper.Stages(small.config(changes), small.dataset(small.split(examples)))
 
 
 def first_stage(changes=None, examples=EXAMPLES, epoch=0):
@@ -149,11 +149,11 @@ def fitted_tasks(changes, monkeypatch):
         teachers.append(teacher)
         return known
 
-    monkeypatch.setattr(training.loop, "fit", fit)
-    monkeypatch.setattr(training, "add_pseudo_labels", add_pseudo_labels)
+    monkeypatch.setattr(paper.loop, "fit", fit)
+    monkeypatch.setattr(paper, "add_pseudo_labels", add_pseudo_labels)
     config, dataset = small.config(changes), small.dataset(small.split(EXAMPLES))
     assert config_faults(config) == []
-    training.fit(types.SimpleNamespace(config=config, dataset=dataset, feed=None))
+    paper.fit(types.SimpleNamespace(config=config, dataset=dataset, feed=None))
     return tasks, teachers
 
 

@@ -10,7 +10,7 @@ from common.data.types import Dataset, Example, Lexicon, Split
 from common.feed import Feed, Tables, look_up
 from common.sampling import draw_keys
 from cotel_jax.config import default_config
-from cotel_jax.training import make_task
+from cotel_jax.paper import make_task
 from tests.cotel import plain
 from tests.cotel.plain_layers import random_params
 

@@ -10,7 +10,7 @@ from cotel_jax.config import config_faults
 from cotel_jax.decoding import predict_rows
 from cotel_jax.model import make_model
 from cotel_jax.objective import CotelObjective
-from cotel_jax.training import HYPER
+from cotel_jax.paper import HYPER
 
 BOTH = {
     "recipe": "paper",

@@ -7,12 +7,12 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from ccl_jax.training import Stages
+from ccl_jax.paper import Stages
 from common import devices, loop, step
 from common.data.load import load_dataset
 from common.feed import Feed
 from common.run import Run
-from cotel_jax.training import make_task
+from cotel_jax.paper import make_task
 from tests import tiny
 
 

@@ -80,6 +80,14 @@ def test_trials_share_data_and_programs_and_together_equal_their_solo_runs(
         assert_same_run(bench.folder / row.workdir, solo / row.workdir)
 
 
+def test_recipe_best_runs_together_as_it_does_alone(bench):
+    bench.define('grid={"matching.tau": (0.1, 0.2)}, fixed={"recipe": "best"}', "COTEL")
+    _, second = bench.work_here(together=2)
+    config = tiny.config("cotel", bench.root, recipe="best", matching__tau=0.2)
+    experiment.train_and_evaluate(tiny.METHODS["cotel"], config, bench.home / "alone")
+    assert_same_run(bench.folder / second.workdir, bench.home / "alone")
+
+
 def test_trials_that_end_early_do_not_disturb_their_neighbours(bench):
     rows = {"short": {"train.epochs": 1}, "long": {"train.epochs": 4}}
     rows["diverges"] = {"train.learning_rate": 1e30}

@@ -1,0 +1,113 @@
+"""CCL's recipe=paper: the mean teacher, then retraining on its pseudo labels."""
+
+import numpy as np
+from jaxtyping import Bool
+from ml_collections import ConfigDict
+
+from ccl_jax.decoding import locate
+from ccl_jax.labels import Source, Spans, visible_spans, with_given_spans
+from ccl_jax.model import make_model
+from ccl_jax.objective import MeanTeacher, Retraining
+from ccl_jax.pseudo_labels import add_pseudo_labels
+from ccl_jax.removal import remove_sentences
+from common import loop, results, sampling, step
+from common.data.types import Dataset
+from common.feed import Batch, Feed, Rows, in_batches
+from common.paragraphs import Paragraphs
+from common.run import Labels, Run, Task
+
+
+class Stages:
+    """The two stages of one run. In each, an epoch is as many paragraphs as train has."""
+
+    def __init__(self, config: ConfigDict, dataset: Dataset) -> None:
+        self.config, self.dataset = config, dataset
+        train = dataset.splits["train"]
+        self.model = make_model(config, len(dataset.lexicon.words))
+        self.paragraphs = Paragraphs.of(train)
+        self.known = visible_spans(train.examples, config.data.labelled_share, config.seed)
+        self.steps = -(-len(self.paragraphs) // config.train.batch_size)
+        # A paragraph with spans for only some sentences is in both.
+        self.labelled = self._having(self.known.source == Source.TRUTH)
+        self.unlabelled = self._having(self.known.source == Source.NONE)
+
+    def mean_teacher(self, feed: Feed) -> Task:
+        config, settings = self.config, self.config.stage1
+        size = config.train.batch_size
+        mixed = settings.consistency and len(self.unlabelled) > 0
+
+        def batches(epoch: int, _: Labels) -> list[Batch]:
+            rng = sampling.stream(config.seed, "stage 1", epoch)
+            own = size - size // 2 if mixed else size
+            parts = {"labelled": self._draw(rng, self.labelled, own, settings.removal, self.known)}
+            if mixed:
+                other = max(size // 2, 1)
+                parts["unlabelled"] = self._draw(rng, self.unlabelled, other, settings.removal)
+            return [{name: rows[n] for name, rows in parts.items()} for n in range(self.steps)]
+
+        hyper = {name: config.loss[name] for name in ("tau", "labelled", "consistency")}
+        # With no decay the teacher is the student.
+        hyper["teacher_decay"] = settings.teacher_decay if settings.mean_teacher else 0.0
+        validate = results.validation(locate, config, feed)
+        final = not (config.stage2.pseudo_labels and len(self.unlabelled))
+        return Task(
+            MeanTeacher(self.model), hyper, self.steps, batches, validate, stage=1, final=final
+        )
+
+    def retraining(self, run: Run, teacher: step.Params) -> Task:
+        config = self.config
+
+        def batches(epoch: int, labels: Labels) -> list[Batch]:
+            rng, spans = sampling.stream(config.seed, "stage 2", epoch), Spans(**labels)
+            pool = self._having(spans.source >= Source.MID)
+            drawn = self._draw(rng, pool, config.train.batch_size, False, spans)
+            return [{"labelled": rows} for rows in drawn]
+
+        def labels() -> Labels:
+            examples = self.paragraphs.split.examples
+            given = with_given_spans(self.known, examples, config.data.pseudo_labels)
+            return add_pseudo_labels(run, teacher, self.unlabelled, given)._asdict()
+
+        return Task(
+            Retraining(self.model),
+            {name: config.loss[name] for name in ("truth", "high", "mid")},
+            self.steps,
+            batches,
+            results.validation(locate, config, run.feed),
+            stage=2,
+            labels=labels,
+        )
+
+    def _having(self, sentences: Bool[np.ndarray, "examples"]) -> Paragraphs:
+        return self.paragraphs[self.paragraphs.spread(sentences).any(axis=1)]
+
+    def _draw(
+        self,
+        rng: np.random.Generator,
+        pool: Paragraphs,
+        size: int,
+        removal: bool,
+        spans: Spans | None = None,
+    ) -> list[Rows]:
+        """An epoch's batches of `size` paragraphs from `pool`."""
+        drawn = pool[sampling.cycle(rng, np.arange(len(pool)), self.steps * size)]
+        drawn = drawn.at_most(self.config.data.max_sentences, rng)
+        rows = {**drawn.rows(), "key": sampling.draw_keys(rng, len(drawn))}
+        rows["kept"] = remove_sentences(rng, drawn.present) if removal else drawn.present
+        if spans is not None:
+            rows.update(span=drawn.spread(spans.fraction), source=drawn.spread(spans.source))
+        return in_batches(rows, size)
+
+
+def fit(run: Run) -> list[step.Params]:
+    """With nothing to pseudo-label, stage 1 is the whole run."""
+    stages = Stages(run.config, run.dataset)
+    task = stages.mean_teacher(run.feed)
+    first = loop.fit(task, run)
+    if task.final:
+        return [first.best]
+    return [first.best, loop.fit(stages.retraining(run, first.last), run, after=first).best]
+
+
+def windows(config: ConfigDict) -> None:
+    """Spans are regressed, so any is possible."""

@@ -1,0 +1,37 @@
+"""The pretrained models behind a run's features and text, which no others may stand in for."""
+
+from pathlib import Path
+from typing import Any
+
+from common.data import extraction
+from common.data.types import Extractor
+from common.errors import InputError
+
+
+def read_extractor(workdir: Path) -> Extractor | None:
+    """What made the run's features; None where common.extract did not."""
+    recorded = extraction.read(workdir)
+    return recorded.extractor if recorded else None
+
+
+def check_extractor(workdir: Path, digest: str, what: str) -> None:
+    """Refuses another image model than the run's, whose features may well have the same width."""
+    if (trained := read_extractor(workdir)) and trained.digest != digest:
+        raise InputError(
+            f"{workdir} was trained on features of {trained}, and {what} has other weights "
+            f"behind it ({digest[:8]})"
+        )
+
+
+def check_text_encoder(record: dict[str, Any], name: str, digest: str | None) -> None:
+    """Refuses any text encoder but the run's own, which may have moved."""
+    if digest != record.get("text_encoder_digest"):
+        trained = record["data"].get("text_encoder")
+        raise InputError(
+            f"data.text_encoder is {name!r}, "
+            + (
+                f"which does not have the weights that {trained} had when this run was trained"
+                if trained
+                else "but this run was trained without one"
+            )
+        )
