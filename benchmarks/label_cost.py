@@ -49,7 +49,7 @@ def draw(scores: Scores) -> Figure:
     figure = Figure((6, 3.6), dpi=130, layout="constrained")
     axes = figure.subplots()
     for name, marks in lines.items():
-        axes.errorbar(*np.transpose(marks), marker="o", capsize=3, label=name)
+        axes.errorbar(*np.array(marks, float).T, marker="o", capsize=3, label=name)
     axes.set(xscale="log", ylabel="test mIoU")
     axes.set_xlabel(f"cost in points for each sentence, where a span is {POINTS_FOR_A_SPAN} points")
     axes.set_xticks([0.3, 0.5, 1, 2, 3, 6], ["0.3", "0.5", "1", "2", "3", "6"])

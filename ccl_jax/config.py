@@ -22,7 +22,9 @@ def default_config() -> ConfigDict:
     config.loss = ConfigDict(
         {"tau": 0.01, "labelled": 2.0, "consistency": 0.75, "truth": 2.0, "high": 4.0, "mid": 2.0}
     )
-    config.matching = matching.defaults(evidence=2.0, change_points=0.0, order=True, repeats=0.5)
+    config.matching = matching.defaults(
+        inter=0.5, video=1.5, evidence=1.5, change_points=0.1, order=True, repeats=0.5
+    )
     return config.lock()
 
 

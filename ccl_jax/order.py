@@ -69,7 +69,7 @@ class Order(NamedTuple):
 
 def in_order(
     chances: Float[Array, "batch sentences windows"],
-    prior: Float[Array, "batch windows"],
+    prior: Float[Array, "batch sentences windows"],
     present: Bool[Array, "batch sentences"],
     repeats: Float[Array, "batch sentences"],
     gaps: Float[Array, "2*clips+1"],
@@ -77,7 +77,7 @@ def in_order(
     """Each sentence's chances given all the others', by the forward-backward algorithm.
 
     `repeats` is the chance that a sentence has the window of the one before. Such a pair would
-    count the `prior` twice, so it is divided out once.
+    count a `prior` twice, so the later sentence's is divided out.
     """
     num_clips = len(gaps) // 2
     edge, (start, end) = jnp.arange(num_clips + 1), window_clips(num_clips).T
@@ -85,17 +85,18 @@ def in_order(
 
     def messages(leave: np.ndarray, across: Array, reach: np.ndarray, back: bool) -> Array:
         def send(message: Array, sentence: tuple[Array, ...]) -> tuple[Array, Array]:
-            own, real, repeat = sentence
+            own, real, repeat, later_prior = sentence
             belief = own * message
             belief /= belief.sum(axis=-1, keepdims=True)
             at_edges = jax.ops.segment_sum(belief.T, leave, len(edge)).T
             moved = jnp.matmul(at_edges, across, precision="highest")[:, reach]
-            sent = (1 - repeat) * moved + repeat * belief / (prior + 1e-9)
+            sent = (1 - repeat) * moved + repeat * belief / (later_prior + 1e-9)
             return jnp.where(real, sent, message), message
 
-        links = repeats if back else jnp.roll(repeats, -1, axis=1)
-        steps = chances.swapaxes(0, 1), present.T[..., None], links.T[..., None]
-        return jax.lax.scan(send, jnp.ones_like(prior), steps, reverse=back)[1].swapaxes(0, 1)
+        links = (x if back else jnp.roll(x, -1, axis=1) for x in (repeats[..., None], prior))
+        steps = tuple(x.swapaxes(0, 1) for x in (chances, present[..., None], *links))
+        first = jnp.ones_like(chances[:, 0])
+        return jax.lax.scan(send, first, steps, reverse=back)[1].swapaxes(0, 1)
 
     joint = chances * messages(end, onwards, start, False) * messages(start, onwards.T, end, True)
     return joint / joint.sum(axis=-1, keepdims=True)

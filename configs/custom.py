@@ -12,8 +12,8 @@ def get_config(recipe: str = "best") -> ConfigDict:
     config = default_config()
     config.recipe = recipe
     if recipe == "best":
-        config.model.update(dim=64, dropout=0.3)
-        config.train.update(epochs=30, batch_size=8, learning_rate=2e-3, weight_decay=0.05)
+        config.model.update(dim=64, dropout=0.5)
+        config.train.update(epochs=50, batch_size=8, learning_rate=2e-3, weight_decay=0.05)
         config.train.update(clip_norm=0.0, plateau_factor=1.0, checkpoint_epochs=10)
     else:
         config.model.update(dim=128, heads=4)

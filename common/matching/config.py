@@ -10,7 +10,11 @@ from common.messages import log
 
 RULES: dict[str, shared.Rule] = {
     **{f"matching.{name}": shared.POSITIVE for name in ("tau", "sigma", "evidence")},
-    **{f"matching.{name}": shared.NOT_NEGATIVE for name in ("inter", "video", "change_points")},
+    **{
+        f"matching.{name}": shared.NOT_NEGATIVE
+        for name in ("inter", "video", "length", "change_points")
+    },
+    "matching.limits": shared.UP_TO_ONE,
     "matching.averaging": shared.BELOW_ONE,
 }
 PAPER_ONLY = ("loss.", "model.heads", "model.hidden_ratio", "train.remat")
@@ -22,13 +26,15 @@ def defaults(**own: float) -> ConfigDict:
             "centring": True,
             "position": True,
             "tau": 0.1,
-            "sigma": 0.25,
+            "sigma": 0.15,
             "inter": 1.5,
             "video": 0.5,
+            "length": 1.0,
+            "limits": 0.7,
             "averaging": 0.98,
             "prior": True,
             "evidence": 3.0,
-            "change_points": 0.3,
+            "change_points": 0.4,
             "expected_iou": True,
             **own,
         }

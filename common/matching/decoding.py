@@ -28,7 +28,7 @@ class Beliefs(NamedTuple):
     """Each sentence on its own. Both kinds of chance are logs; `windows` need not sum to 1."""
 
     windows: Float[Array, "batch sentences windows"]
-    prior: Float[Array, "batch windows"]
+    prior: Float[Array, "batch sentences windows"]
     saliency: Float[Array, "batch sentences clips"]
 
 
@@ -56,9 +56,10 @@ def believe(model: Matcher, params: Params, hyper: Hyper, tables: Tables, rows: 
     matched: Matched = model.apply({"params": params}, inputs)  # type: ignore[assignment]
     saliency = jax.nn.softmax(SOFTENING * matched.logits(hyper["tau"]))
     change = features.change_points(features.centred(inputs.clips))
-    prior = Prior(**params[FIXED]["prior"]).log_chances(rows["duration"], saliency.shape[-1])
-    prior = jax.nn.log_softmax(hyper["prior"] * prior)
-    return Beliefs(window_evidence(saliency, change, hyper) + prior[:, None], prior, saliency)
+    prior = Prior(**params[FIXED]["prior"])
+    chances = prior.log_chances(rows["duration"][:, None], saliency.shape[-1], matched.stretch)
+    chances = jax.nn.log_softmax(hyper["prior"] * chances)
+    return Beliefs(window_evidence(saliency, change, hyper) + chances, chances, saliency)
 
 
 def choose(
@@ -72,4 +73,5 @@ def choose(
     expected = jnp.matmul(chances, spans.iou(windows[:, None], windows), precision="highest")
     scores = jnp.where(hyper["expected_iou"], expected, chances)
     ranked = rank_windows(jax.lax.collapse(scores, 0, 2), fractions)
-    return Located(*(x.reshape(*scores.shape[:2], *x.shape[1:]) for x in ranked), saliency)
+    best, best_scores = (x.reshape(*scores.shape[:2], *x.shape[1:]) for x in ranked)
+    return Located(best, best_scores, saliency)

@@ -21,12 +21,16 @@ START = 0.3
 
 
 class Matched(NamedTuple):
-    """Vectors have length 1. `place` is what the words alone say of where a moment is."""
+    """Vectors have length 1. `place` and `stretch` are what the words alone say of a moment.
+
+    `stretch` is the log of its length over that of other moments in such a video.
+    """
 
     clips: Float[Array, "batch clips dim"]
     video: Float[Array, "batch dim"]
     sentences: Float[Array, "batch sentences dim"]
     place: Float[Array, "batch sentences clips"]
+    stretch: Float[Array, "batch sentences"]
 
     def logits(self, tau: Float[Array, ""]) -> Float[Array, "batch sentences clips"]:
         return jnp.matmul(self.sentences, self.clips.mT, precision="highest") / tau + self.place
@@ -66,7 +70,8 @@ class Matcher(nn.Module):
             waves = np.cos(np.pi * np.arange(1, WAVES + 1)[:, None] * spans.clip_centres(count))
             heights = nn.Dense(WAVES, kernel_init=nn.initializers.zeros, name="place")(sentences)
             place = heights @ (waves / START).astype(np.float32)
-        return Matched(clips, video, sentences, place)
+        stretch = nn.Dense(1, kernel_init=nn.initializers.zeros, name="stretch")(sentences) / START
+        return Matched(clips, video, sentences, place, stretch[..., 0])
 
 
 def make_model(config: ConfigDict, vocabulary_size: int) -> Matcher:

@@ -1,7 +1,8 @@
 """The losses of recipe=best, in the form that the shared step takes.
 
-A batch has one part, `videos`: video, tokens, label, extent, key and real. A row is a video with
-some of its sentences. `extent` is a span or, for a point, the point and its Gaussian's deviation.
+A batch has one part, `videos`: video, tokens, label, extent, stretch, key and real. A row is a
+video with some of its sentences. `extent` is a span or, for a point, the point and its Gaussian's
+deviation. `stretch` is the target of `Matched.stretch`.
 """
 
 import dataclasses
@@ -76,6 +77,7 @@ class Matching:
         present = inputs.word_mask[..., 0] & rows["real"][:, None]
         return {
             "frame": -jnp.sum(target * jax.nn.log_softmax(out.logits(hyper["tau"])), axis=-1),
+            "length": (out.stretch - rows["stretch"]) ** 2,
             "moments": jnp.matmul(target, out.clips, precision="highest"),
             "sentences": out.sentences,
             "videos": out.video,
@@ -95,7 +97,9 @@ class Matching:
         )
         terms = {
             "frame": masked_mean(out["frame"], out["labelled"]),
+            "length": masked_mean(out["length"], out["labelled"]),
             "inter": masked_mean(inter, out["labelled"].ravel()),
             "video": masked_mean(video, out["present"]),
         }
-        return terms["frame"] + sum(hyper[x] * terms[x] for x in ("inter", "video")), terms
+        weighted = sum(hyper[name] * terms[name] for name in ("inter", "video", "length"))
+        return terms["frame"] + weighted, terms

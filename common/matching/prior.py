@@ -58,14 +58,14 @@ class Prior(NamedTuple):
         )
 
     def log_chances(
-        self, duration: Float[Array, "batch"], num_clips: int
-    ) -> Float[Array, "batch windows"]:
+        self, duration: Float[Array, "*#n"], num_clips: int, stretch: Float[Array, "*n"] | float = 0
+    ) -> Float[Array, "*n windows"]:
         start, end = window_clips(num_clips).T
         widths, which, places = np.unique(end - start, return_inverse=True, return_counts=True)
         log_widths = np.log(widths / num_clips)
-        centre = self.intercept + self.slope * jnp.log(duration)[:, None]
+        centre = (self.intercept + self.slope * jnp.log(duration) + stretch)[..., None]
         # Each width stands for those around it.
         width = np.log(np.gradient(log_widths)) - 0.5 * ((log_widths - centre) / self.spread) ** 2
         anywhere = jnp.maximum(1 - self.at_start - self.at_end, 0.1) / places[which]
         place = anywhere + self.at_start * (start == 0) + self.at_end * (end == num_clips)
-        return jax.nn.log_softmax(width[:, which] + jnp.log(place))
+        return jax.nn.log_softmax(width[..., which] + jnp.log(place))

@@ -8,26 +8,16 @@ from ml_collections import ConfigDict
 
 from common import results, sampling
 from common.data.limits import ROW_SENTENCES
-from common.data.types import Split, durations
+from common.data.types import Split
 from common.feed import Batch, Feed, in_batches
 from common.matching.features import usual_clip
+from common.matching.labels import make_labels
 from common.matching.model import make_model
-from common.matching.objective import Label, Matching
+from common.matching.objective import Matching
 from common.matching.prior import Prior
 from common.paragraphs import Paragraphs
 from common.run import Labels, Located, Task
 from common.step import Params
-
-
-def make_labels(
-    span: Float[np.ndarray, "examples 2"],
-    point: Float[np.ndarray, "examples"],
-    deviation: Float[np.ndarray, "examples"],
-) -> Labels:
-    """All are fractions of the video, and NaN is no label. A span counts before a point."""
-    label = np.select([~np.isnan(span[:, 0]), ~np.isnan(point)], [Label.SPAN, Label.POINT])
-    extent = np.where((label == Label.SPAN)[:, None], span, np.stack([point, deviation], axis=1))
-    return {"label": label.astype(np.int32), "extent": np.nan_to_num(extent).astype(np.float32)}
 
 
 def make_task(
@@ -56,15 +46,13 @@ def make_task(
         rows.update({name: drawn.spread(values) for name, values in labels.items()})
         return [{"videos": part} for part in in_batches(rows, size)]
 
-    hyper = {name: settings[name] for name in ("tau", "inter", "video")}
+    hyper = {name: settings[name] for name in ("tau", "inter", "video", "length")}
     return Task(
         Matching(make_model(config, len(feed.dataset.lexicon.words))),
         {**hyper, "teacher_decay": settings.averaging},
         steps,
         batches,
         validate=results.validation(locate, config, feed),
-        labels=lambda: make_labels(
-            span, point, settings.sigma * prior.mean_width(durations(train.examples))
-        ),
+        labels=lambda: make_labels(train, span, point, prior, settings.sigma, settings.limits),
         fixed={"prior": prior._asdict(), "usual_clip": usual_clip(feed.dataset.clips, train.video)},
     )

@@ -18,6 +18,8 @@ def get_sweep() -> Sweep:
             "no position": {"matching.position": False},
             "no inter loss": {"matching.inter": 0.0},
             "no video loss": {"matching.video": 0.0},
+            "no length loss": {"matching.length": 0.0},
+            "no limits": {"matching.limits": 0.0},
             "no averaging": {"matching.averaging": 0.0},
             "no val spans": {"matching.val_spans": False},
         },

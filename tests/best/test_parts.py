@@ -10,6 +10,7 @@ from ccl_jax.order import Order, in_order
 from common import spans
 from common.data.types import Example, Split
 from common.matching import decoding, features, objective
+from common.matching.labels import make_labels
 from common.matching.objective import Label
 from common.matching.prior import Prior, window_clips, window_fractions
 from common.paragraphs import Paragraphs
@@ -51,6 +52,18 @@ def test_targets_cover_a_span_or_surround_a_point():
     assert sharp[-1] > 0.99 and np.isfinite(none).all()
 
 
+def test_a_point_with_more_room_gets_a_wider_gaussian_and_a_longer_length():
+    prior = Prior(*np.array([np.log(0.2), 0, 0, 0, 0]))
+    span = np.full((5, 2), np.nan)
+    span[4] = 0.5, 0.9
+    point = np.array([0.3, 0.5, 0.1, np.nan, np.nan])
+    made = make_labels(split_of([0, 1, 0, 0, 1]), span, point, prior, sigma=0.5, limits=1.0)
+    assert made["label"].tolist() == [Label.POINT] * 3 + [Label.NONE, Label.SPAN]
+    # Video 0 is parted at 0.2, so its points have twice and half their geometric mean's room.
+    assert_close(np.exp(made["stretch"]), np.array([2, 1, 0.5, 1, 2]))
+    assert_close(made["extent"][:3], np.array([[0.3, 0.2], [0.5, 0.1], [0.1, 0.05]]))
+
+
 def test_the_contrastive_losses_equal_loops():
     moments, sentences = unit_vectors(1, 3, 5), unit_vectors(2, 3, 2, 5)
     present = np.array([True, True, False])
@@ -82,6 +95,8 @@ def test_the_prior_learns_a_length_in_seconds_and_a_liking_for_the_start():
     chances = np.exp(prior.log_chances(np.array([40.0, 80.0]), 128))
     windows = window_fractions(128)
     assert chances @ np.diff(windows)[:, 0] == pytest.approx([0.2, 0.1], rel=0.1)
+    doubled = np.exp(prior.log_chances(np.array([80.0]), 128, np.log([2.0])))
+    assert doubled @ np.diff(windows)[:, 0] == pytest.approx([0.2], rel=0.1)
     assert chances @ (windows[:, 0] == 0) == pytest.approx([0.26, 0.26], abs=0.02)
 
 
@@ -106,14 +121,14 @@ def test_the_answer_has_the_highest_expected_iou_and_need_not_be_the_likeliest()
 
 def test_the_chain_equals_a_sum_over_every_path():
     rng, windows = np.random.default_rng(0), window_clips(3)
-    chances, prior = rng.dirichlet(np.ones(6), (1, 4)), rng.dirichlet(np.ones(6), 1)
+    chances, prior = rng.dirichlet(np.ones(6), (2, 1, 4))
     gaps, repeats = rng.uniform(0.1, 2, 7), np.array([[0, 0.3, 0.1, 0.9]])
     wanted = np.zeros((3, 6))
     for path in itertools.product(range(6), repeat=3):
         weight = chances[0, [0, 1, 2], path].prod()
-        for repeat, (a, b) in zip(repeats[0, 1:], itertools.pairwise(path), strict=False):
+        for n, (a, b) in enumerate(itertools.pairwise(path), 1):
             moved = gaps[windows[b, 0] - windows[a, 1] + 3]
-            weight *= (1 - repeat) * moved + repeat * (a == b) / prior[0, a]
+            weight *= (1 - repeats[0, n]) * moved + repeats[0, n] * (a == b) / prior[0, n, b]
         wanted[[0, 1, 2], path] += weight
     found = jax.jit(in_order)(chances, prior, np.array([[1, 1, 1, 0]], bool), repeats, gaps)
     assert_close(found[0, :3], wanted / wanted.sum(axis=1, keepdims=True))
