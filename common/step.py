@@ -119,9 +119,9 @@ def update(
     teacher = state.teacher
     if teacher is not None:
         teacher = update_teacher(teacher, params, hyper["teacher_decay"], state.step)
-    if FIXED in params:
-        params[FIXED] = state.params[FIXED]
-        teacher = state.teacher and {**teacher, FIXED: state.teacher[FIXED]}
+    for weights in (params, teacher):
+        if weights is not None and FIXED in weights:
+            weights[FIXED] = state.params[FIXED]
     terms["gradient_norm"] = optax.tree.norm(gradients)
     return State(state.step + 1, params, optimiser, teacher), terms
 

@@ -80,7 +80,8 @@ def test_the_contrastive_losses_equal_loops():
 @pytest.mark.parametrize("num_clips", [2, 12, 128, 1000, 4096])
 def test_the_windows_are_few_and_reach_every_moment(num_clips):
     windows = window_fractions(num_clips)
-    assert len(windows) < 3000 and [0, 1] in windows.tolist()
+    assert len(windows) ** 2 * 4 < 100e6  # The bytes of every pair's IoU, which decoding needs.
+    assert [0, 1] in windows.tolist()
     moments = np.sort(np.random.default_rng(0).integers(num_clips + 1, size=(200, 2))) / num_clips
     moments = moments[moments[:, 1] - moments[:, 0] > 0.03]
     assert spans.iou(moments[:, None], windows).max(axis=1).min() > 0.75
