@@ -134,20 +134,6 @@ class Video:
         plot.save_timeline(Path(path), answers, self.stills)
 
 
-def predict(
-    method: Method,
-    folder: PathLike,
-    features_file: Path,
-    duration: float,
-    queries: Sequence[str],
-    query_features: Sequence[Path] = (),
-    overrides: Mapping[str, Any] | None = None,
-) -> list[str]:
-    """A line of the prediction format for each query. CCL reads the queries as one paragraph."""
-    video = Predictor(method, folder, overrides).open_features(features_file, duration)
-    return [answer.line for answer in video.locate_all(queries, query_features)]
-
-
 def _lengthened(split: Split) -> Split:
     """A method pads a paragraph up to its data set's longest, so this gives that a round length."""
     count = min(max(SENTENCES, 1 << (len(split.examples) - 1).bit_length()), MAX_SENTENCES)

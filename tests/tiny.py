@@ -10,6 +10,7 @@ import numpy as np
 
 from ccl_jax import training as ccl
 from common.config import flatten, overridden
+from common.predictor import Predictor
 from cotel_jax import training as cotel
 from tests.data.folders import jsonl, write
 
@@ -114,6 +115,12 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, err
     return out, err
+
+
+def predict(method, folder, features, duration, queries, query_features=()):
+    """Each query's line of the prediction format, from a newly opened work directory."""
+    video = Predictor(METHODS[method], folder).open_features(features, duration)
+    return [answer.line for answer in video.locate_all(queries, query_features)]
 
 
 def read_lines(path):

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import decoding, label_cost
 from ccl_jax import labels
-from common import experiment, predictor
+from common import experiment
 from common.config import load_config, overridden
 from common.data.load import load_dataset
 from common.errors import InputError
@@ -112,9 +112,7 @@ def test_the_work_directory_alone_gives_the_same_answers(method, train, data):
     queries = [row["query"] for row in tiny.make_rows()["test"][:4]]
     # COTEL's answers do not depend on the other queries.
     queries = queries[:2] if method == "cotel" else queries
-    lines = predictor.predict(
-        tiny.METHODS[method], folder, data / "features/test0.npy", 40, queries
-    )
+    lines = tiny.predict(method, folder, data / "features/test0.npy", 40, queries)
     answers = [json.loads(line)["pred_relevant_windows"][0] for line in lines]
     np.testing.assert_allclose(answers, windows(folder)[: len(queries)], atol=1e-3)
     scores = dict(decoding.val_scores(folder))

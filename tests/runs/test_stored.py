@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from common import experiment, predictor, workdir
+from common import experiment, workdir
 from common.config import overridden
 from tests import tiny
 from tests.runs.outputs import losses, windows
@@ -37,7 +37,7 @@ def test_a_stored_run_evaluates_predicts_and_resumes(method, archive, tmp_path):
 
     queries = [row["query"] for row in tiny.read_lines(folder / "predictions_test.jsonl")[:4]]
     clip = tmp_path / "data/features/test0.npy"
-    lines = predictor.predict(tiny.METHODS[method], folder, clip, 40, queries)
+    lines = tiny.predict(method, folder, clip, 40, queries)
     answers = [json.loads(line)["pred_relevant_windows"][0] for line in lines]
     np.testing.assert_allclose(answers, stored_windows[:4], atol=1e-3)
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from common import experiment, predictor
+from common import experiment
 from common.config import load_config
 from common.errors import InputError
 from tests import tiny
@@ -105,20 +105,18 @@ def test_awkward_but_legal_data_trains(method, train, tmp_path):
         workdir = train(tmp_path / str(seed), root, seed=seed, data__word_vectors=glove)
         assert np.isfinite(losses(workdir)).all()
         assert json.loads((workdir / "results.json").read_text())["test"]["count"] == 3
-    question = (tiny.METHODS[method], workdir, root / "features/whole_video.npy", 9)
+    question = (method, workdir, root / "features/whole_video.npy", 9)
     write(glove, glove.read_text() + "gate 1 1 -1\n")  # New to the run, and the same as "door".
     door, gate, neither = (
-        json.loads(predictor.predict(*question, [word])[0])["pred_relevant_windows"]
+        json.loads(tiny.predict(*question, [word])[0])["pred_relevant_windows"]
         for word in ("door", "gate", "hm")
     )
     assert door == gate != neither
     write(glove, "sits 9 9 9\n")
     with pytest.raises(InputError, match="does not hold the word vectors"):
-        predictor.predict(*question, ["gate"])
+        tiny.predict(*question, ["gate"])
     glove.unlink()
-    answer = predictor.predict(
-        tiny.METHODS[method], workdir, root / "features/zeros.npy", 9, ["hm"]
-    )
+    answer = tiny.predict(method, workdir, root / "features/zeros.npy", 9, ["hm"])
     assert np.isfinite(json.loads(answer[0])["pred_relevant_windows"]).all()
 
 
@@ -130,10 +128,10 @@ def test_a_tiny_set_with_text_features_and_no_val(method, train, tmp_path):
         np.save(root / "text" / f"{row['qid']}.npy", np.full((2, 5), row["qid"] / 7))
     workdir = train(root=root, data__text_features=root / "text")
     assert np.isfinite(losses(workdir)).all()
-    question = (tiny.METHODS[method], workdir, root / "features/train0.npy", 40, ["sits"])
-    assert len(predictor.predict(*question, [root / "text/1.npy"])) == 1
+    question = (method, workdir, root / "features/train0.npy", 40, ["sits"])
+    assert len(tiny.predict(*question, [root / "text/1.npy"])) == 1
     with pytest.raises(InputError, match="--query_features"):
-        predictor.predict(*question)
+        tiny.predict(*question)
 
 
 def test_val_with_points_only_chooses_the_checkpoint(train, tmp_path):
