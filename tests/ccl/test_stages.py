@@ -10,6 +10,8 @@ from ccl_jax import paper
 from ccl_jax.config import config_faults
 from ccl_jax.labels import Source, labelled_videos
 from ccl_jax.objective import MeanTeacher, Retraining
+from common.devices import make_layout
+from common.feed import Feed
 from common.run import Fitted
 from tests.ccl import small
 from tests.cotel.plain_layers import assert_close
@@ -17,7 +19,7 @@ from tests.cotel.plain_layers import assert_close
 EXAMPLES = small.examples([1, 2, 3, 4, 6] * 4)
 VISIBLE = labelled_videos(EXAMPLES, 0.5, 0)
 ALL_VISIBLE = {"data.labelled_share": 1}
-NO_RUN = types.SimpleNamespace(feed=None)
+FEED = Feed(small.dataset(small.split(EXAMPLES)), make_layout("jit"))
 
 
 def stages(changes=None, examples=EXAMPLES):
@@ -25,7 +27,7 @@ def stages(changes=None, examples=EXAMPLES):
 
 
 def first_stage(changes=None, examples=EXAMPLES, epoch=0):
-    return stages(changes, examples).mean_teacher(None).batches(epoch, {})
+    return stages(changes, examples).mean_teacher(FEED).batches(epoch, {})
 
 
 def joined(batches, part):
@@ -79,7 +81,7 @@ def test_a_sentence_keeps_its_span_and_video_when_its_paragraph_is_cut():
 
 
 def test_batches_follow_the_seed_and_the_epoch_alone():
-    task = stages(ALL_VISIBLE).mean_teacher(None)
+    task = stages(ALL_VISIBLE).mean_teacher(FEED)
     first, second = task.batches(0, {}), task.batches(1, {})
     np.testing.assert_equal(first_stage(ALL_VISIBLE, epoch=1), second)
     for other in (second, first_stage({**ALL_VISIBLE, "seed": 1})):
@@ -124,7 +126,7 @@ def test_stage_2_trains_on_whole_paragraphs_and_leaves_out_the_low_group():
     video = both.dataset.splits["train"].video
     source = np.array([Source.LOW, Source.MID, Source.HIGH, Source.TRUTH], np.int32)[video % 4]
     fraction = np.sort(np.random.default_rng(0).random((len(video), 2), np.float32))
-    task = both.retraining(NO_RUN, None)
+    task = both.retraining(types.SimpleNamespace(feed=FEED), None)
     batches = task.batches(0, {"fraction": fraction, "source": source})
     assert [len(batch["labelled"]["real"]) for batch in batches] == [4] * 5
     rows = joined(batches, "labelled")
@@ -151,9 +153,9 @@ def fitted_tasks(changes, monkeypatch):
 
     monkeypatch.setattr(paper.loop, "fit", fit)
     monkeypatch.setattr(paper, "add_pseudo_labels", add_pseudo_labels)
-    config, dataset = small.config(changes), small.dataset(small.split(EXAMPLES))
+    config = small.config(changes)
     assert config_faults(config) == []
-    paper.fit(types.SimpleNamespace(config=config, dataset=dataset, feed=None))
+    paper.fit(types.SimpleNamespace(config=config, dataset=FEED.dataset, feed=FEED))
     return tasks, teachers
 
 
