@@ -36,7 +36,7 @@ def measure(path: Path) -> Extent:
         latest: dict[int, float] = {}
         held: dict[int, float] = {}
         for packet in container.demux():
-            stamp, stream = packet.dts if packet.pts is None else packet.pts, packet.stream.index
+            stamp, stream = packet.dts if packet.pts is None else packet.pts, packet.stream_index
             if stamp is not None and packet.time_base and not packet.is_discard:
                 latest[stream] = max(latest.get(stream, -math.inf), float(stamp * packet.time_base))
                 # In MP4 only the last packet's duration is a time on screen. The others are gaps
