@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.busy import traced_busy_seconds
+from benchmarks.busy import covered, product_ops, traced
 from benchmarks.cases import Case
 from benchmarks.flops import product_flops, product_rate
 from benchmarks.sides import Machine, Plan, Rows
@@ -146,18 +146,22 @@ class JaxSide:
         return self.feed.layout.devices[0].memory_stats()["peak_bytes_in_use"]
 
     def details(self, steps: int) -> dict[str, Any]:
-        """The FLOPs of a step's products, the rate of a large one, and the busy share."""
+        """The FLOPs of a step's products, the rate of a large one, and shares of the time."""
 
         def timed() -> float:
             start = time.perf_counter()
             self.train(steps)
             return time.perf_counter() - start
 
-        wall, busy = traced_busy_seconds(timed)
+        wall, ops = traced(timed)
         arguments = self.state, self.hyper, self.feed.tables, next(self.stream)
-        return {
+        found = {
             "version": jax.__version__,
             "step_flops": product_flops(self.step, *arguments),
             "product_rate": product_rate(devices.compute_dtype(self.product.config.train.dtype)),
-            "busy_share": busy / wall,
+            "busy_share": covered(op.seconds for op in ops) / wall,
         }
+        if jax.default_backend() == "cpu":
+            names = product_ops(self.step.lower(*arguments).compile().as_text())
+            found["product_share"] = covered(op.seconds for op in ops if op.name in names) / wall
+        return found

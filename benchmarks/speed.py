@@ -130,6 +130,8 @@ def _print_table(name: str, plan: Plan, sides: dict[str, dict[str, Any]]) -> Non
             f"{ours['product_rate'] / 1e12:.3g} TFLOP/s of one large product, its products alone "
             f"would allow {ours['ceiling']:.1f} examples a second."
         )
+        if "product_share" in ours:
+            print(f"Ops with a matrix product run for {ours['product_share']:.1%} of the time.")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -4,11 +4,12 @@ import json
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from benchmarks import speed
-from benchmarks.busy import covered
+from benchmarks.busy import covered, product_ops, traced
 from benchmarks.cases import CASES, Case, repeat_chance
 from benchmarks.flops import product_flops
 from benchmarks.rounds import Series
@@ -75,6 +76,17 @@ def test_overlapping_work_counts_once():
     assert covered([(5, 6), (0, 3), (1, 2), (2, 4)]) == 5
 
 
+def test_a_profile_tells_products_from_other_ops():
+    def twice(x):
+        return jax.lax.scan(lambda y, _: (jnp.sin(y @ x), None), jnp.cos(x), length=2)[0]
+
+    square = jnp.ones((256, 256))  # XLA makes one op of a whole loop of tiny products.
+    program = jax.jit(twice).lower(square).compile()
+    _, ops = traced(lambda: program(square).block_until_ready())
+    names = product_ops(program.as_text())
+    assert [op.name in names for op in ops].count(True) == 2 < len(ops)
+
+
 def test_a_whole_run_has_both_stages_and_their_validation():
     assert speed.run_minutes(Case.named("ccl_tacos", {}), 1209 / 50, 453 / 10) == pytest.approx(200)
 
@@ -119,5 +131,5 @@ def test_the_command_reports_every_figure(name, sides, extra, tmp_path):
         assert found["peak_bytes"] > 1e7
         assert found["run_minutes"] > 0
     ours = figures["sides"]["jax"]
-    assert 0 < ours["busy_share"] <= 1
+    assert 0 < ours["product_share"] < ours["busy_share"] <= 1
     assert ours["peak_share"] == pytest.approx(ours["step_flops"] * last["jax"] / 4e11, rel=1e-3)
