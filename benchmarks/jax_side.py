@@ -2,12 +2,14 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 import platform
 import time
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -145,8 +147,22 @@ class JaxSide:
     def device_peak_bytes(self) -> int:
         return self.feed.layout.devices[0].memory_stats()["peak_bytes_in_use"]
 
+    def _evaluation_flops(self) -> int:
+        """Of the products in one pass, with the very batches that the method makes."""
+        with mock.patch.object(step, "map_rows", wraps=step.map_rows) as mapped:
+            self.evaluate(1)
+        total = 0
+        for function, model, weights, hyper, feed, batches, *distinct in (
+            call.args for call in mapped.call_args_list
+        ):
+            predict = functools.partial(function, model, weights, hyper, feed.tables)
+            # A call's batches have one shape.
+            rows = feed.put({"rows": batches[0]}, *distinct)["rows"]
+            total += len(batches) * product_flops(predict, rows)
+        return total
+
     def details(self, steps: int) -> dict[str, Any]:
-        """The FLOPs of a step's products, the rate of a large one, and shares of the time."""
+        """The products' FLOPs, the rate of a large one, and shares of the time."""
 
         def timed() -> float:
             start = time.perf_counter()
@@ -158,6 +174,7 @@ class JaxSide:
         found = {
             "version": jax.__version__,
             "step_flops": product_flops(self.step, *arguments),
+            "evaluation_flops": self._evaluation_flops(),
             "product_rate": product_rate(devices.compute_dtype(self.product.config.train.dtype)),
             "busy_share": covered(op.seconds for op in ops) / wall,
         }

@@ -95,6 +95,8 @@ def _add_derived(sides: dict[str, dict[str, Any]], plan: Plan, peak_tflops: floa
         if "step_flops" in side:
             side["tflops"] = side["step_flops"] * rate / plan.step_examples / 1e12
             side["ceiling"] = side["product_rate"] / side["step_flops"] * plan.step_examples
+            passes = side["product_rate"] / side["evaluation_flops"]
+            side["evaluation_ceiling"] = passes * plan.val_examples
             side["peak_share"] = side["tflops"] / peak_tflops if peak_tflops else None
 
 
@@ -128,7 +130,8 @@ def _print_table(name: str, plan: Plan, sides: dict[str, dict[str, Any]]) -> Non
             f"jax trains at {ours['tflops']:.3g} TFLOP/s{share}, with the device busy "
             f"{ours['busy_share']:.1%} of the time. At the "
             f"{ours['product_rate'] / 1e12:.3g} TFLOP/s of one large product, its products alone "
-            f"would allow {ours['ceiling']:.1f} examples a second."
+            f"would allow {ours['ceiling']:.1f} examples a second, and "
+            f"{ours['evaluation_ceiling']:.1f} in evaluation."
         )
         if "product_share" in ours:
             print(f"Ops with a matrix product run for {ours['product_share']:.1%} of the time.")
