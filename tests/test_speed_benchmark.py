@@ -131,7 +131,10 @@ def test_the_command_reports_every_figure(name, sides, extra, tmp_path):
         assert found["peak_bytes"] > 1e7
         assert found["run_minutes"] > 0
     ours = figures["sides"]["jax"]
-    # A backward pass has up to twice the forward's products.
-    assert 1.5 < ours["evaluation_ceiling"] / ours["ceiling"] < 6
+    each = ours["evaluation_flops"] / 4
+    assert ours["evaluation_ceiling"] == pytest.approx(ours["product_rate"] / each)
+    if name.startswith("cotel"):  # CCL trains on cut paragraphs, and evaluates whole ones.
+        # A backward pass has up to twice the forward's products.
+        assert 1.5 < ours["evaluation_ceiling"] / ours["ceiling"] < 6
     assert 0 < ours["product_share"] < ours["busy_share"] <= 1
     assert ours["peak_share"] == pytest.approx(ours["step_flops"] * last["jax"] / 4e11, rel=1e-3)
