@@ -16,16 +16,28 @@ def _transpose(x: Float[Array, "*n a b"]) -> Float[Array, "*n b a"]:
     return x.mT
 
 
-def transposed(x: Float[Array, "*n a b"]) -> Float[Array, "*n b a"]:
-    """`x.mT`, which on a CPU is a call that XLA does not fuse."""
+@jax.jit
+def _by_columns(x: Float[Array, "*n a b"]) -> Float[Array, "*n b*a"]:
+    return x.mT.reshape(*x.shape[:-2], -1)
+
+
+def transposed(x: Float[Array, "*n a b"], flat: bool = False) -> Float[Array, "*n b a"]:
+    """`x.mT`, which on a CPU is a call that XLA does not fuse.
+
+    Unless a product reads the result, XLA leaves the values where they are, and each reader gathers
+    them out of order. Passing them on `flat` prevents that, but `x`'s rows must not be sharded.
+    """
     if jax.default_backend() != "cpu":
         return x.mT
-    return set_xla_metadata(_transpose(x), inlineable="false")
+    moved = set_xla_metadata((_by_columns if flat else _transpose)(x), inlineable="false")
+    return moved.reshape(*x.shape[:-2], x.shape[-1], x.shape[-2])
 
 
 def over_rows(a: Float[Array, "*n rows a"], b: Float[Array, "*n rows b"]) -> Float[Array, "*n a b"]:
     """`a.mT @ b`."""
-    return transposed(a) @ b if a.shape[-1] <= b.shape[-1] else transposed(transposed(b) @ a)
+    if a.shape[-1] <= b.shape[-1]:
+        return transposed(a) @ b
+    return transposed(transposed(b) @ a, flat=True)
 
 
 @jax.custom_vjp
