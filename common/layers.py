@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple, TypeVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -13,6 +14,7 @@ from common.attention import Attention
 from common.data.types import PADDING, UNKNOWN
 from common.devices import compute_dtype
 from common.dropout import Dropout, Keys
+from common.norm import LayerNorm
 from common.numerics import inverse_length
 from common.products import linear
 
@@ -51,8 +53,8 @@ class Sizes:
     def dense(self, name: str, width: int | None = None) -> nn.Dense:
         return nn.Dense(width or self.dim, dtype=self.dtype, dot_general=_dot, name=name)
 
-    def norm(self, name: str) -> nn.LayerNorm:
-        return nn.LayerNorm(epsilon=1e-5, dtype=self.dtype, name=name)
+    def norm(self, name: str) -> LayerNorm:
+        return LayerNorm(self.dtype, name=name)
 
     def block(self, block: BlockType) -> BlockType:
         """With `remat`, a block that recomputes its activations in the backward pass."""
@@ -84,8 +86,9 @@ def sinusoids(position: Float[Array, "*n"], dim: int) -> Float[Array, "*n dim"]:
 
 
 def add_positions(x: Float[Array, "batch n dim"]) -> Float[Array, "batch n dim"]:
-    position = jnp.arange(x.shape[1], dtype=jnp.float32)
-    return x + sinusoids(position, x.shape[2]).astype(x.dtype)
+    with jax.ensure_compile_time_eval():  # XLA would take the sines again at every step.
+        encoded = sinusoids(jnp.arange(x.shape[1], dtype=jnp.float32), x.shape[2])
+    return x + encoded.astype(x.dtype)
 
 
 class ClipProjection(nn.Module):

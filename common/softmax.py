@@ -4,8 +4,8 @@ The softmax is normalised after the product with the values, where it is far sma
 uses the same fact as FlashAttention's: a row's sum of weight times weight gradient equals the dot
 product of the output and its gradient.
 
-On a CPU, long videos go one head at a time, so that its matrix stays in the cache. The backward
-pass then computes that matrix again, which is quicker than fetching it from memory.
+On a CPU, long videos go a few heads at a time, so that their matrices stay in the cache. The
+backward pass then computes those again, which is quicker than fetching them from memory.
 """
 
 import functools
@@ -22,6 +22,8 @@ from common.products import over_rows
 # With logits within this of 0, exp(logit - bound) cannot underflow, so no maximum is needed.
 SAFE_BOUND = 30.0
 BY_HEAD_FROM = 256  # Clips.
+# Logits at a time. With fewer the threads wait for each other; the backward pass has more matrices.
+FORWARD_LOGITS, BACKWARD_LOGITS = 2**20, 2**18
 
 Heads = Float[Array, "batch heads clips width"]
 
@@ -69,15 +71,17 @@ def _weights(
     return weights, jnp.where(keep, weights, 0), shift
 
 
-def _over_heads(form: Form, function: Callable, keys: Keys, *arrays: PyTree) -> PyTree:
-    """`function(keys, head, *arrays)`, on one example's head at a time or on everything."""
+def _over_heads(form: Form, function: Callable, logits: int, keys: Keys, *arrays: PyTree) -> PyTree:
+    """`function(keys, head, *arrays)` on each example's heads, `logits` at a time, or on all."""
     if not form.by_head:
         return function(keys, None, *arrays)
-    batch, heads = arrays[0].shape[:2]
+    batch, heads, clips, _ = arrays[0].shape
     head = jnp.tile(jnp.arange(heads, dtype=jnp.uint32), batch)
     keys = None if keys is None else jnp.repeat(keys, heads, axis=0)
     flat = jax.tree.map(lambda x: x.reshape(batch * heads, *x.shape[2:]), arrays)
-    found = jax.lax.map(lambda each: function(*each), (keys, head, *flat))
+    # A group that left some heads over would have its work compiled twice.
+    group = max(n for n in range(1, max(logits // clips**2, 1) + 1) if batch * heads % n == 0)
+    found = jax.lax.map(lambda each: function(*each), (keys, head, *flat), batch_size=group)
     return jax.tree.map(lambda x: x.reshape(batch, heads, *x.shape[1:]), found)
 
 
@@ -87,7 +91,7 @@ def _forward(form: Form, q: Heads, k: Heads, v: Heads, keys: Keys) -> tuple[Head
         total = weights.sum(-1, keepdims=True, dtype=jnp.float32)
         return _product(kept, v) / total, total, shift if form.by_head else (weights, kept)
 
-    mixed, total, matrices = _over_heads(form, mix, keys, q, k, v)
+    mixed, total, matrices = _over_heads(form, mix, FORWARD_LOGITS, keys, q, k, v)
     return mixed.astype(v.dtype), (keys, q, k, v, mixed, total, matrices)
 
 
@@ -101,7 +105,7 @@ def _backward(form: Form, saved: PyTree, change: Heads) -> PyTree:
         logits = (kept * _product(scaled, v.mT) - weights * expected).astype(v.dtype)
         return logits @ k, over_rows(logits, q), over_rows(kept, scaled)
 
-    return *_over_heads(form, gradients, *saved, change), None
+    return *_over_heads(form, gradients, BACKWARD_LOGITS, *saved, change), None
 
 
 weighted_values.defvjp(_forward, _backward)

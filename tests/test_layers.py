@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from common import attention, layers, numerics
+from common import attention, layers, numerics, softmax
 from common.attention import Attention
 from common.dropout import Dropout, keep_mask
+from common.norm import LayerNorm
 from common.progress import Progress
 from common.sampling import draw_keys
 from common.step import update_teacher
@@ -82,14 +83,40 @@ def test_folding_is_used_at_these_sizes(form):
     assert program(True) != program(False)
 
 
-@pytest.mark.parametrize(("scale", "keys"), [(None, KEYS), (7.0, KEYS), (None, None)])
-def test_going_by_head_changes_no_value_or_gradient(scale, keys, monkeypatch):
+@pytest.mark.parametrize(
+    ("scale", "keys", "forward", "backward"),
+    [(None, KEYS, 3, 0), (7.0, KEYS, 1, 9), (None, None, 9, 2)],
+)
+def test_going_by_head_changes_no_value_or_gradient(scale, keys, forward, backward, monkeypatch):
+    """`forward` and `backward` are how many of the four heads' logits fit at a time."""
+    monkeypatch.setattr(softmax, "FORWARD_LOGITS", forward * 81)
+    monkeypatch.setattr(softmax, "BACKWARD_LOGITS", backward * 81)
     clips, asked = attention_inputs("plain")[0], []
     monkeypatch.setattr(attention, "goes_by_head", lambda clips: not asked.append(clips))
     arguments = attention_params(), clips, clips, None, keys
     by_head = attend(Attention(HEADS, 0.2, scale), *arguments)
     assert asked == [9]
     assert_close(by_head, attend(Attention(HEADS, 0.2, scale, fold=False), *arguments), 2e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 2e-2)])
+def test_layer_norm_has_flaxs_values_and_gradients(dtype, tolerance):
+    rng = np.random.default_rng(0)
+    x, change = rng.normal(1, 2, (2, 3, 5, DIM)).astype(np.float32)
+    x[0, 0] = 0
+    params = {"params": {name: rng.normal(size=DIM).astype("f") for name in ("scale", "bias")}}
+
+    def both(module):
+        out, backward = jax.vjp(module.apply, params, x.astype(dtype))
+        return jax.tree.leaves((out, backward(change.astype(dtype))))
+
+    found, wanted = (
+        jax.jit(both, static_argnums=0)(module)
+        for module in (LayerNorm(dtype), nn.LayerNorm(1e-5, dtype))
+    )
+    for ours, flaxs in zip(found, wanted, strict=True):
+        assert ours.dtype == flaxs.dtype
+        np.testing.assert_allclose(*np.float32([ours, flaxs]), rtol=tolerance, atol=5 * tolerance)
 
 
 def test_attention_returns_its_weights_from_before_dropout():
