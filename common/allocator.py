@@ -38,6 +38,12 @@ def reuse_freed_memory(config: ConfigDict) -> None:
             ctypes.CDLL(None).mallopt(setting, value)
 
 
+def return_freed_memory() -> None:
+    """Gives the system the free pages in the middle of the heap, which `free` never does."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def ask_for_huge_pages(config: ConfigDict) -> bool:
     """For the processes that this one starts. Returns whether anything changed."""
     tunables = os.environ.get("GLIBC_TUNABLES", "")

@@ -11,7 +11,10 @@ import platformdirs
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from common.allocator import return_freed_memory
+
 AXIS = "batch"
+LONG_COMPILE = 1.0  # Seconds. A shorter one leaves too little memory behind to look for.
 
 
 def enable_compilation_cache() -> None:
@@ -20,6 +23,17 @@ def enable_compilation_cache() -> None:
         folder = platformdirs.user_cache_path("cotel-jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@functools.cache
+def free_memory_after_compiling() -> None:
+    """From now on. The heap would keep about 0.5 GB of the compiler's, on top of a step's own."""
+
+    def heard(event: str, duration_secs: float, **_: str | int) -> None:
+        if event == "/jax/core/compile/backend_compile_duration" and duration_secs > LONG_COMPILE:
+            return_freed_memory()
+
+    jax.monitoring.register_event_duration_secs_listener(heard)
 
 
 def compute_dtype(name: str) -> str:

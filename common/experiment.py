@@ -48,6 +48,7 @@ def train_and_evaluate(
     """Trains or resumes, then scores the weights chosen on val. `feed` shares loaded data."""
     config, folder, hooks = checked(method, config), Path(folder), hooks or Hooks()
     devices.enable_compilation_cache()
+    devices.free_memory_after_compiling()
     layout = devices.make_layout(config.train.parallel)
     batch_size, count = config.train.batch_size, len(layout.devices)
     if batch_size % count:

@@ -1,8 +1,10 @@
 import platform
 import sys
 
+import jax
 import pytest
 
+from common import devices
 from common.allocator import is_small
 from common.config import load_config
 from tests import tiny
@@ -35,3 +37,29 @@ def test_only_a_large_models_command_starts_again(start, name, given, seen, tmp_
     command = [sys.executable, *start, f"configs/{name}.py"]
     out, _ = tiny.finish(tiny.start(command, PYTHONPATH=str(tmp_path), GLIBC_TUNABLES=given))
     assert out.splitlines() == seen
+
+
+def test_a_long_compilation_is_followed_by_returning_memory(monkeypatch):
+    calls = []
+    monkeypatch.setattr(devices, "return_freed_memory", lambda: calls.append("returned"))
+    for _ in range(2):
+        devices.free_memory_after_compiling()
+    for seconds, wanted in ((1e9, []), (0, ["returned"])):
+        monkeypatch.setattr(devices, "LONG_COMPILE", seconds)
+        jax.jit(lambda x: x + 1).lower(1.0).compile()
+        assert calls == wanted
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the call is glibc's")
+def test_freed_pages_in_the_middle_of_the_heap_are_returned():
+    program = (
+        "from common.allocator import return_freed_memory\n"
+        "def pages(): return int(open('/proc/self/statm').read().split()[1])\n"
+        "start = pages()\n"
+        "blocks = [b'x' * (50_000 + n) for n in range(1000)]\n"
+        "del blocks[:-1]\n"
+        "held = pages() - start\n"
+        "return_freed_memory()\n"
+        "print((pages() - start) / held)\n"
+    )
+    assert float(tiny.finish(tiny.start([sys.executable, "-c", program]))[0]) < 0.2
