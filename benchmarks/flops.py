@@ -1,8 +1,7 @@
 """What bounds a step: its matrix products, and the rate of a large product alone."""
 
-import functools
 import math
-import timeit
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -30,10 +29,13 @@ def _count(program: Jaxpr) -> int:
     return total
 
 
-def product_rate(dtype: str) -> float:
-    """FLOP/s, at the best of ten runs."""
+def product_rate(dtype: str, seconds: float) -> float:
+    """FLOP/s of a large product, repeated for about that long."""
     size = 1536 if jax.default_backend() == "cpu" else 8192
     square = jnp.ones((size, size), dtype)
-    product = functools.partial(jax.jit(jnp.matmul), square, square)
-    seconds = timeit.repeat(lambda: product().block_until_ready(), number=1, repeat=10)
-    return 2 * size**3 / min(seconds)
+    jnp.matmul(square, square).block_until_ready()
+    start, count = time.perf_counter(), 0
+    while not count or time.perf_counter() - start < seconds:
+        jnp.matmul(square, square).block_until_ready()
+        count += 1
+    return count * 2 * size**3 / (time.perf_counter() - start)

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.busy import covered, product_ops, traced
 from benchmarks.cases import Case
-from benchmarks.flops import product_flops, product_rate
+from benchmarks.flops import product_flops
 from benchmarks.sides import Machine, Plan, Rows
 from ccl_jax import training as ccl
 from ccl_jax.decoding import length_groups
@@ -113,6 +113,7 @@ class JaxSide:
             devices.enable_compilation_cache()
         else:
             jax.config.update("jax_enable_compilation_cache", False)
+        devices.free_memory_after_compiling()
         product = self.product = Product(plan.case, plan.case.config.train.features)
         self.feed, layout = product.feed, product.feed.layout
         self.state = layout.replicate(product.initial_state())
@@ -162,7 +163,7 @@ class JaxSide:
         return total
 
     def details(self, steps: int) -> dict[str, Any]:
-        """The products' FLOPs, the rate of a large one, and shares of the time."""
+        """The products' FLOPs, and shares of the time."""
 
         def timed() -> float:
             start = time.perf_counter()
@@ -171,11 +172,14 @@ class JaxSide:
 
         wall, ops = traced(timed)
         arguments = self.state, self.hyper, self.feed.tables, next(self.stream)
+        # A step with compiler options, as under remat, cannot be traced inside another function.
+        nestable = self.feed.layout.compile(
+            functools.partial(step.update, self.product.task.objective, self.feed.layout)
+        )
         found = {
             "version": jax.__version__,
-            "step_flops": product_flops(self.step, *arguments),
+            "step_flops": product_flops(nestable, *arguments),
             "evaluation_flops": self._evaluation_flops(),
-            "product_rate": product_rate(devices.compute_dtype(self.product.config.train.dtype)),
             "busy_share": covered(op.seconds for op in ops) / wall,
         }
         if jax.default_backend() == "cpu":

@@ -112,9 +112,17 @@ def alternate(plan: Plan, sides: Sequence[str], settings: Settings) -> dict[str,
         for name in sides:
             print(f"Warming up {name}.", file=sys.stderr, flush=True)
             started.append(_Worker(name, plan, settings, stack))
+        # The ceilings' product takes its turn too, in a process whose memory counts for no side.
+        multiplier, rates = stack.enter_context(workers.new_process()), []
         for number in range(settings.rounds):
             print(f"Round {number + 1} of {settings.rounds}.", file=sys.stderr, flush=True)
             for place in range(number, number + len(started)):
                 for series in started[place % len(started)].series.values():
                     series.take_round()
-        return {name: worker.figures() for name, worker in zip(sides, started, strict=True)}
+            if "jax" in sides:
+                rate = multiplier.submit(workers.product_rate, plan.dtype, settings.seconds / 2)
+                rates.append(rate.result())
+        figures = {name: worker.figures() for name, worker in zip(sides, started, strict=True)}
+        if rates:
+            figures["jax"].update(product_rate=statistics.median(rates), product_rates=rates)
+        return figures

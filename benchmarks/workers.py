@@ -65,6 +65,12 @@ def seconds(activity: str, count: int) -> float:
     return time.perf_counter() - began
 
 
+def product_rate(dtype: str, seconds: float) -> float:
+    from benchmarks import flops
+
+    return flops.product_rate(dtype, seconds)
+
+
 def peak_bytes(gpu: bool) -> int:
     """Of the GPU's allocator, or the whole process's resident memory, its compiler included."""
     if gpu:

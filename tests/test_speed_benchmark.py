@@ -109,7 +109,7 @@ def test_bad_flags_are_refused(flag, message, capsys):
 @pytest.mark.parametrize(
     ("name", "sides", "extra"),
     [
-        ("cotel_charades", ["jax", "torch_tuned"], []),
+        ("cotel_charades", ["jax", "torch_tuned"], ["--config.train.remat=True"]),
         ("ccl_tacos", ["jax", "torch_bfloat16"], ["--config.model.layers=1"]),
     ],
 )
@@ -131,6 +131,8 @@ def test_the_command_reports_every_figure(name, sides, extra, tmp_path):
         assert found["peak_bytes"] > 1e7
         assert found["run_minutes"] > 0
     ours = figures["sides"]["jax"]
+    assert len(ours["product_rates"]) == 2
+    assert ours["product_rate"] == pytest.approx(np.mean(ours["product_rates"]))
     each = ours["evaluation_flops"] / 4
     assert ours["evaluation_ceiling"] == pytest.approx(ours["product_rate"] / each)
     if name.startswith("cotel"):  # CCL trains on cut paragraphs, and evaluates whole ones.
