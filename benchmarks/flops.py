@@ -29,7 +29,7 @@ def _count(program: Jaxpr) -> int:
     return total
 
 
-def product_rate(dtype: str, seconds: float) -> float:
+def product_rate(dtype: str, seconds: float = 1.0) -> float:
     """FLOP/s of a large product, repeated for about that long."""
     size = 1536 if jax.default_backend() == "cpu" else 8192
     square = jnp.ones((size, size), dtype)
