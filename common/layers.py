@@ -1,10 +1,9 @@
 """The layers that both models are built from. Blocks are pre-norm and residual."""
 
 import dataclasses
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -82,13 +81,14 @@ def sinusoids(position: Float[Array, "*n"], dim: int) -> Float[Array, "*n dim"]:
     """The Transformer's fixed encoding: sines, then cosines, at geometrically falling rates."""
     rates = (10000.0 ** -(np.arange(dim // 2) / (dim // 2))).astype(np.float32)
     angle = position[..., None] * rates
-    return jnp.concatenate([jnp.sin(angle), jnp.cos(angle)], axis=-1)
+    xp = angle.__array_namespace__()  # NumPy or JAX, as `position` is.
+    return xp.concatenate([xp.sin(angle), xp.cos(angle)], axis=-1)
 
 
 def add_positions(x: Float[Array, "batch n dim"]) -> Float[Array, "batch n dim"]:
-    with jax.ensure_compile_time_eval():  # XLA would take the sines again at every step.
-        encoded = sinusoids(jnp.arange(x.shape[1], dtype=jnp.float32), x.shape[2])
-    return x + encoded.astype(x.dtype)
+    # In NumPy they are a constant. XLA would take the sines again at every step.
+    position: Any = np.arange(x.shape[1], dtype=np.float32)
+    return x + sinusoids(position, x.shape[2]).astype(x.dtype)
 
 
 class ClipProjection(nn.Module):
