@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from ml_collections import ConfigDict
