@@ -80,7 +80,8 @@ class _Loop:
         self.settings, self.layout = run.config.train, run.feed.layout
         self.progress, self.best, self.labels = saved.progress, saved.best, saved.labels or {}
         optimiser = jax.eval_shape(
-            step.make_optimiser(_hyper(task, run, 1.0)).init, saved.latest["params"]
+            lambda params: step.make_optimiser(_hyper(task, run, 1.0)).init(params),
+            saved.latest["params"],
         )
         optimiser = serialization.from_state_dict(optimiser, saved.latest["optimiser"])
         self.state = self.layout.replicate(step.State(**{**saved.latest, "optimiser": optimiser}))
