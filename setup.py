@@ -11,6 +11,11 @@ TFDS = [
 ]
 POSTGRES = ["psycopg[binary]>=3.2"]
 VIDEO = ["av>=18"]
+# The wheels of CUDA 12 and 13 have different names, and overwrite each other's cuDNN and NCCL.
+# PyTorch names its CUDA through these two packages, so pinning them makes pip choose a PyTorch
+# with JAX's. On PyPI that is 2.10 for CUDA 12, and any later one for 13.
+CUDA_12 = ["jax[cuda12]", "cuda-toolkit==12.*"]
+CUDA_13 = ["jax[cuda13]", "cuda-toolkit==13.*", "cuda-bindings==13.*"]
 TEST = ["pytest>=8", "pytest-xdist", "hypothesis", "markdown-it-py", *TFDS, *POSTGRES, *VIDEO]
 
 setup(
@@ -54,10 +59,11 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "cuda": ["jax[cuda12]"],
+        "cuda": CUDA_12,
+        "cuda13": CUDA_13,
         "postgres": POSTGRES,
         "tfds": TFDS,
-        "torch": ["torch>=2.13"],
+        "torch": ["torch>=2.10"],
         "video": VIDEO,
         "test": TEST,
         "dev": [*TEST, "ruff", "mypy"],

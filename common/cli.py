@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from common.errors import InputError, reported
 from common.flags import Parser
 from common.messages import COMMAND, log, show_messages
+from common.paths import refuse_urls
 from common.scoring.metrics import add_protocol_flags, protocol_of
 
 if TYPE_CHECKING:
@@ -192,6 +193,7 @@ def _settle_paths(parser: Parser, flags: Flags, own_config: str | Path | None, m
 
     `model` is --workdir as it was typed, for the modes in which it may be a name on the hub.
     """
+    refuse_urls({"--workdir": flags.workdir, "--video_model": getattr(flags, "video_model", None)})
     flags.model = flags.workdir
     flags.workdir = None if flags.model is None else _path(flags.model)
     has_run = flags.workdir is not None and os.access(flags.workdir / "config.json", os.F_OK)
@@ -330,5 +332,5 @@ def _join_hosts(flags: Flags) -> None:
                 "--process_id from 0 to one less than --num_processes"
             )
         hosts.join_hosts(*given)
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
-        hosts.join_hosts(None, None, None)
+    else:
+        hosts.join_slurm_step()

@@ -16,6 +16,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from common.errors import InputError
+from common.paths import refuse_urls
 
 # Text with commas between its items, for which a list will do.
 LISTS_AS_TEXT = ("data.columns", "data.features", "data.root")
@@ -111,6 +112,7 @@ def packaged(path: Path) -> Path:
 
 def find_file(path: str | Path) -> Path:
     """`path` itself or, for `configs/NAME.py` where there is none here, the packaged one."""
+    refuse_urls({"the config file": path})
     path = Path(path)
     if not path.is_file() and path.parts[:1] == ("configs",) and packaged(path).is_file():
         return packaged(path)

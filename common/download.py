@@ -12,6 +12,7 @@ from common.downloads.steps import lay_out
 from common.errors import InputError, reported
 from common.flags import Parser
 from common.messages import show_messages
+from common.paths import refuse_urls
 
 EXAMPLE = """\
 example:
@@ -38,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         flags = parser.parse_args(argv)
         if flags.out == "":
             parser.error("--out is empty")
+        refuse_urls({"--out": flags.out})
         out = Path(flags.out).expanduser() if flags.out else None
         try:
             lay_out(flags.name, out, flags.mirror or "")

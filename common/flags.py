@@ -2,9 +2,11 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 from common.errors import InputError
+from common.paths import refuse_urls
 
 PREFIX = "--config."
 
@@ -21,6 +23,15 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help")
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuses a URL for each argument whose type gives a `Path`."""
+        flags = super().parse_args(args, namespace)
+        for action in self._actions:
+            given = getattr(flags, action.dest, None)
+            paths = [x for x in (given if type(given) is list else [given]) if isinstance(x, Path)]
+            refuse_urls({str([*action.option_strings, action.metavar or action.dest][0]): paths})
+        return flags
 
     def parse_with_overrides(
         self, argv: Sequence[str]

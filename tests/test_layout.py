@@ -16,6 +16,7 @@ from tests.tiny import REPOSITORY
 # A place imports only from the lines above its own.
 LAYERS = [
     "errors messages spans",
+    "paths",
     "config flags runtime",
     "pretrained",
     "data",

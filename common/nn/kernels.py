@@ -21,7 +21,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-CUDNN_FROM = 8.0  # NVIDIA's compute capability: Ampere and later have fused attention.
+from common.runtime.devices import AMPERE, cuda_generation
 
 
 class Kernels(enum.StrEnum):
@@ -35,11 +35,10 @@ class Kernels(enum.StrEnum):
 
 def choose(setting: str, devices: Sequence[Any]) -> Kernels:
     """Resolves `train.kernels` for the devices that a program is compiled for."""
-    device = devices[0]
-    if setting == "auto" and device.platform == "cpu":
+    if setting == "auto" and devices[0].platform == "cpu":
         return Kernels.CPU
-    if setting == "auto" and device.device_kind.startswith(("NVIDIA", "Tesla")):
-        return Kernels.GPU if float(device.compute_capability) >= CUDNN_FROM else Kernels.PLAIN
+    if setting == "auto" and (cuda_generation(devices) or 0) >= AMPERE:
+        return Kernels.GPU
     return Kernels.PLAIN
 
 

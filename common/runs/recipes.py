@@ -13,6 +13,7 @@ from common.errors import InputError
 from common.fields import make_config, unread_fields
 from common.messages import log
 from common.nn.weights import hashable
+from common.paths import refuse_url_fields
 from common.runs import migrations, workdir
 from common.runtime import devices
 from common.training.method import Method
@@ -28,6 +29,7 @@ def checked(method: Method, config: ConfigDict) -> ConfigDict:
         raise InputError(f"this config is not one for {method.name}{advice}")
     _check_recipe(method, config.to_dict())
     config = overridden(method.default_config(), flatten(config))
+    refuse_url_fields(flatten(config))
     if faults := method.config_faults(config):
         raise InputError("the config cannot work:\n  " + "\n  ".join(faults))
     # A config that was made for one recipe can be given another.

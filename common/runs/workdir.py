@@ -23,6 +23,7 @@ from common.data.types import RATINGS, Dataset, Lexicon
 from common.errors import InputError
 from common.fields import FORMAT_VERSION, RESULT_NEUTRAL_FIELDS, check_version
 from common.messages import log
+from common.paths import PATH_FIELDS, as_local, refuse_urls
 from common.pretrained.model_files import as_recorded, lasting_name
 from common.runs import migrations, origins
 from common.runs.migrations import FACTS
@@ -62,6 +63,7 @@ def stored_config(record: dict[str, Any], defaults: ConfigDict) -> ConfigDict:
         )
     known, info = flatten(defaults), migrations.recipe_info(record)
     stored = {name: x for name, x in _fields(record).items() if name in known or info.reads(name)}
+    stored |= {name: as_local(x) for name in PATH_FIELDS if isinstance(x := stored.get(name), str)}
     implied = {name: x for name, x in migrations.implied(stored).items() if name in known}
     return overridden(defaults, stored | implied)
 
@@ -103,6 +105,7 @@ def check_not_only_figures(folder: Path) -> None:
 
 def check_config(workdir: Path, config: ConfigDict, defaults: ConfigDict) -> dict[str, Any] | None:
     """The record of the run to resume, or None where `workdir` is new. Changes nothing."""
+    refuse_urls({"the work directory": workdir})
     if workdir.exists() and not workdir.is_dir():
         is_a_model = workdir.suffix == origins.SUFFIX
         advice = ". To fine-tune it, give it as --config.train.init_from" if is_a_model else ""

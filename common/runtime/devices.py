@@ -16,8 +16,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from common.runtime.allocator import return_freed_memory
+from common.runtime.extras import cuda_fault
 
 AXIS = "batch"
+AMPERE = 8  # The first compute capability with bfloat16 products and cuDNN's fused attention.
 LONG_COMPILE = 1.0  # Seconds. A shorter one leaves too little memory behind to look for.
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -42,11 +44,22 @@ def free_memory_after_compiling() -> None:
     jax.monitoring.register_event_duration_secs_listener(heard)
 
 
+def cuda_generation(devices: Sequence[Any]) -> int | None:
+    """The oldest card's major compute capability. None unless all are NVIDIA's.
+
+    A device gives it as "8.6", or as "gfx942" if it is AMD's.
+    """
+    majors = [str(getattr(x, "compute_capability", "")).partition(".")[0] for x in devices]
+    return min(map(int, majors)) if all(map(str.isdecimal, majors)) else None
+
+
 def compute_dtype(name: str, devices: Sequence[Any] | None = None) -> str:
-    """Resolves `train.dtype`. Many CPUs have no bfloat16 instructions, and only emulate it."""
+    """Resolves `train.dtype`. Many CPUs, and cards before Ampere, only emulate bfloat16."""
     if name != "auto":
         return name
-    return "float32" if (devices or jax.devices())[0].platform == "cpu" else "bfloat16"
+    devices = devices or jax.devices()
+    emulates = devices[0].platform == "cpu" or (cuda_generation(devices) or AMPERE) < AMPERE
+    return "float32" if emulates else "bfloat16"
 
 
 def to_host(tree: PyTree) -> PyTree:
@@ -187,9 +200,12 @@ def describe(devices: Sequence[Any], *dtypes: str) -> str:
     kinds = ", ".join(sorted({device.device_kind for device in devices}))
     hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     precision = " and ".join(dict.fromkeys(compute_dtype(name, devices) for name in dtypes))
+    if "bfloat16" in dtypes and (cuda_generation(devices) or AMPERE) < AMPERE:
+        precision += " (a card before Ampere only emulates bfloat16)"
+    fault = cuda_fault()
     return (
         f"Platform: {devices[0].platform}. Devices: {len(devices)} ({kinds}){hosts}. "
-        f"Precision: {precision}."
+        f"Precision: {precision}." + (f"\nwarning: {fault}" if fault else "")
     )
 
 

@@ -10,12 +10,16 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from common.errors import InputError, TrainingError
+from common.messages import log
+
+SILENT_WAIT = 30.0  # Seconds for which a process waits for the others before it says so.
 
 # JAX stops at the call after the last one made, so calls count from 1 even in a resumed run.
 _calls = itertools.count(1)
@@ -24,6 +28,10 @@ _calls = itertools.count(1)
 def join_hosts(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
     """Joins the other processes of a run: those given, or the tasks of this Slurm step."""
     if coordinator:
+        log.info(
+            "Process %s of %s is waiting up to five minutes for the others to join at %s.",
+            *(process_id, num_processes, coordinator),
+        )
         jax.distributed.initialize(
             coordinator,
             num_processes,
@@ -32,8 +40,46 @@ def join_hosts(coordinator: str | None, num_processes: int | None, process_id: i
             coordinator_bind_address=bind_address(coordinator),
         )
     else:
+        log.info(
+            "Task %s of %s is waiting up to five minutes for the others of this Slurm step. To run "
+            "alone, unset SLURM_STEP_NUM_TASKS.",
+            *(os.environ.get("SLURM_PROCID"), os.environ.get("SLURM_STEP_NUM_TASKS")),
+        )
         own = slurm_device_ids(os.environ)
         jax.distributed.initialize(local_device_ids=own, cluster_detection_method="slurm")
+
+
+def join_slurm_step() -> None:
+    """If this process is in one whose other tasks run the same command."""
+    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))) == 1:
+        return
+    if _is_in_a_shell_of_srun():
+        log.info(
+            "Running alone, as this was started from the shell of srun --pty. To use all %d tasks, "
+            "start the command itself with srun.",
+            tasks,
+        )
+    else:
+        join_hosts(None, None, None)
+
+
+def _is_in_a_shell_of_srun() -> bool:
+    """Under `srun --pty bash` only task 0 has a terminal, and the other tasks' shells end at once.
+
+    SLURM_PTY_PORT alone does not tell: a step that is started from such a shell inherits it, and
+    `srun --pty COMMAND` has it too. But the first's task has no terminal, and the second's command
+    stays in its task's process group, while an interactive shell gives each command a new one.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID", "0") != "0":
+        return False
+    if not (task := os.environ.get("SLURM_TASK_PID")):
+        return True
+    try:
+        status = Path(f"/proc/{task}/stat").read_bytes()
+    except OSError:  # A container hides the task.
+        return os.isatty(0)
+    _, _, group, _, terminal, *_ = status.rpartition(b")")[2].split()
+    return int(terminal) != 0 and int(group) != os.getpgrp()
 
 
 def bind_address(coordinator: str) -> str | None:
@@ -50,9 +96,27 @@ def is_lead() -> bool:
     return jax.process_index() == 0
 
 
+@contextlib.contextmanager
+def _waiting() -> Iterator[None]:
+    """Around a call that returns only when every host has made it."""
+    message = f"Process {jax.process_index()} is waiting for the other processes."
+    timer = threading.Timer(SILENT_WAIT, log.info, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _from_each_host(value: np.generic) -> np.ndarray:
+    with _waiting():
+        return multihost_utils.process_allgather(value)
+
+
 def wait_for_hosts(name: str) -> None:
     if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
+        with _waiting():
+            multihost_utils.sync_global_devices(name)
 
 
 @contextlib.contextmanager
@@ -64,7 +128,7 @@ def failing_together() -> Iterator[None]:
     except InputError as error:
         refusal = error
     if jax.process_count() > 1:
-        refused = np.flatnonzero(multihost_utils.process_allgather(np.int32(refusal is not None)))
+        refused = np.flatnonzero(_from_each_host(np.int32(refusal is not None)))
         if len(refused) and refusal is None:
             refusal = InputError(f"process {refused[0]} refused to start; see its message")
     if refusal is not None:
@@ -75,13 +139,13 @@ def on_any(holds: bool) -> bool:
     """Whether something holds on any host. Every host must ask."""
     if jax.process_count() == 1:
         return holds
-    return bool(multihost_utils.process_allgather(np.int32(bool(holds))).any())
+    return bool(_from_each_host(np.int32(bool(holds))).any())
 
 
 def check_same(what: str, value: object) -> None:
     """Every host fails unless `value` has the same `repr` on all. Only a hash of it is sent."""
     if jax.process_count() > 1:
-        hashes = multihost_utils.process_allgather(np.uint32(zlib.crc32(repr(value).encode())))
+        hashes = _from_each_host(np.uint32(zlib.crc32(repr(value).encode())))
         if len(others := np.flatnonzero(hashes != hashes[0])):
             raise InputError(
                 f"processes 0 and {others[0]} do not have the same {what}. Nothing was changed; "

@@ -150,3 +150,16 @@ def test_a_released_sweeps_rows_and_data_are_as_they_began(record, tmp_path):
     assert [point.values["loss.sigma"] for point in plan.points] == [0.05, 0.1]
     config = plan.config(plan.points[0].values, 0)
     assert (config.data.num_clips, config.model.sentence_attention) == (128, "mean")
+
+
+def test_a_run_that_began_in_emulated_bfloat16_goes_on_in_float32(tmp_path, messages):
+    """As `train.dtype=auto` did on a T4, where it now means float32 as it does here."""
+    shutil.unpack_archive(ARCHIVES[0], tmp_path, filter="data")
+    folder, method = tmp_path / "cotel", tiny.METHODS["cotel"]
+    record = workdir.read_record(folder)
+    assert record["train"]["dtype"] == "auto"
+    (folder / "config.json").write_text(json.dumps(record | {"compute_dtype": "bfloat16"}))
+    config = workdir.stored_config(record, method.default_config())
+    with experiment.started(method, overridden(config, {"data.root": tmp_path / "data"}), folder):
+        assert workdir.read_record(folder)["compute_dtype"] == "float32"
+    assert "began in bfloat16, and goes on in float32" in messages.text
