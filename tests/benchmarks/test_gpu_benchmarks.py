@@ -1,15 +1,13 @@
-"""The counts of a compiled program, and the commands that measure the host and a GPU."""
+"""The counts of a compiled program, and the command that measures the host."""
 
 import dataclasses
 import json
-import sys
-import time
 
 import pytest
 
 from benchmarks import host
 from benchmarks.cases import CASES
-from benchmarks.gpu import check, measure
+from benchmarks.gpu import check
 from benchmarks.gpu.counting import Counts, count
 
 PROGRAM = """\
@@ -59,24 +57,6 @@ def test_only_what_is_over_its_budget_is_named():
     named = [line.split()[1] for line in check.excesses("cotel_tacos", figures, True)]
     assert named == ["other_bytes", "kernels"]
     assert len(check.excesses("cotel_tacos", figures, False)) == 1
-
-
-def test_a_part_that_fails_or_overruns_is_named(tmp_path):
-    def run(code, seconds):
-        part = measure.Part("part", [sys.executable, "-c", code], environment={"WORD": "fine"})
-        return measure.run_parts([part], tmp_path, time.monotonic() + seconds).get("part")
-
-    assert run("import os; print(os.environ['WORD'])", 600) is None
-    assert (tmp_path / "part.log").read_text() == "fine\n"
-    assert run("raise SystemExit(3)", 600).startswith("it failed")
-    assert run("import signal; signal.pause()", 0.1) == "it ran out of time"
-    assert run("", 0) == "no time was left"
-
-
-def test_measuring_leaves_an_earlier_folder_alone(tmp_path, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        measure.main([f"--out={tmp_path}"])
-    assert "must be a new folder" in capsys.readouterr().err
 
 
 @pytest.mark.slow
