@@ -22,11 +22,10 @@ from common.errors import InputError, reported
 from common.flags import Parser
 
 CPU_BATCH, CPU_VAL_BATCHES = 16, 4
-H100_TFLOPS = 989.0  # The SXM card, dense bfloat16.
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 EXAMPLES = """\
 --config.FIELD=VALUE overrides a field of the case's config. A GPU is used where JAX finds one, with
-every side in bfloat16; JAX_PLATFORMS=cpu keeps all sides on the CPU.
+every side in its precision; JAX_PLATFORMS=cpu keeps all sides on the CPU.
 
 examples:
   python -m benchmarks.speed --case=cotel_charades
@@ -50,7 +49,7 @@ def _parser() -> Parser:
         help="of torch.compile (default: reduce-overhead, which is CUDA graphs, on a GPU)",
     )
     add("--reuse_caches", action="store_true", help="keep compiled code between runs")
-    add("--peak_tflops", type=float, help=f"the device's peak (default on a GPU: {H100_TFLOPS:g})")
+    add("--peak_tflops", type=float, help="the device's peak, to give the share that is reached")
     add("--json", type=Path, help="a file for all the figures")
     return parser
 
@@ -160,7 +159,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         compile_mode = flags.compile_mode or ("reduce-overhead" if gpu else "default")
         settings = rounds.Settings(flags.rounds, flags.seconds, compile_mode, flags.reuse_caches)
         sides = rounds.alternate(plan, names, settings)
-        _add_derived(sides, plan, flags.peak_tflops or (H100_TFLOPS if gpu else None))
+        _add_derived(sides, plan, flags.peak_tflops)
         _print_table(flags.case, plan, sides)
         rates = {name: float(f"{side['train']['median']:.5g}") for name, side in sides.items()}
         print(json.dumps(rates | fastest(rates)))

@@ -17,6 +17,8 @@ from common.runtime.allocator import reuse_freed_memory
 
 # These get the settings of the product's commands.
 OUR_ALLOCATOR = ("jax", "jax_bfloat16", "torch_tuned", "torch_tuned_bfloat16")
+# Otherwise XLA launches kernels one by one during a profile, and the card seems to wait for them.
+PROFILE_AS_RUN = "--xla_enable_command_buffers_during_profiling=true"
 
 _side: Side  # In a worker, its side.
 
@@ -48,6 +50,7 @@ def start(name: str, plan: Plan, compile_mode: str, fresh_cache: str | None) -> 
     if name in OUR_ALLOCATOR:
         reuse_freed_memory(plan.case.config)
     if name.startswith("jax"):
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {PROFILE_AS_RUN}".strip()
         from benchmarks.jax_side import JaxSide
 
         _side = JaxSide(plan, fresh_cache is None, name.partition("_")[2])

@@ -41,8 +41,6 @@ OTHERS = {
     "torch_compile": "torch.compile (1.5)",
     "before": "before",
 }
-# Otherwise XLA launches kernels one by one during a profile, and the card seems to wait for them.
-PROFILE_AS_RUN = "--xla_enable_command_buffers_during_profiling=true"
 CACHES = ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 WEIGHTS = [0.2, 0.4, 0.6, 0.8, 1.0]
 # The demo's data, with the papers' network.
@@ -120,7 +118,6 @@ def run_command(
 ) -> float:
     """Returns its time, or raises as `subprocess.run` would. None of its workers outlives it."""
     environment = os.environ | dict.fromkeys(CACHES, str(cache))
-    environment["XLA_FLAGS"] = f"{environment.get('XLA_FLAGS', '')} {PROFILE_AS_RUN}".strip()
     began = time.monotonic()
     with (
         log.open("w") as file,

@@ -1,14 +1,17 @@
 """The command that times a card, with stand-ins for the card and the commands that it starts."""
 
 import json
+import os
 import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import filelock
 import pytest
 
+from benchmarks import jax_side, workers
 from benchmarks.gpu import measure
 
 RATES = {"jax": 600, "torch_tuned": 400, "torch_eager": 200, "torch_compile": 300}
@@ -141,15 +144,22 @@ def test_two_calls_cannot_share_a_folder(card):
         assert (card.call(), card.started) == (2, [])
 
 
-def test_a_part_is_profiled_with_command_buffers_and_can_fail_or_overrun(tmp_path, monkeypatch):
+def test_a_part_has_its_cache_and_can_fail_or_overrun(tmp_path):
     def run(code, seconds=600):
         measure.run_command([sys.executable, "-c", code], tmp_path / "log", tmp_path, seconds)
 
-    monkeypatch.setenv("XLA_FLAGS", "--own")
-    run("import os; print(os.environ['XLA_FLAGS'], os.environ['JAX_COMPILATION_CACHE_DIR'])")
-    wanted = f"--own --xla_enable_command_buffers_during_profiling=true {tmp_path}\n"
-    assert (tmp_path / "log").read_text() == wanted
+    run("import os; print(os.environ['JAX_COMPILATION_CACHE_DIR'])")
+    assert (tmp_path / "log").read_text() == f"{tmp_path}\n"
     with pytest.raises(subprocess.CalledProcessError):
         run("raise SystemExit(3)")
     with pytest.raises(subprocess.TimeoutExpired):
         run("import signal; signal.pause()", 0.1)
+
+
+def test_jax_is_profiled_with_its_command_buffers_on(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--own")
+    monkeypatch.setattr(workers, "reuse_freed_memory", mock.Mock())
+    monkeypatch.setattr(workers, "_side", None, raising=False)
+    monkeypatch.setattr(jax_side, "JaxSide", lambda *_: mock.Mock(flags=os.environ["XLA_FLAGS"]))
+    workers.start("jax", mock.Mock(), "default", None)
+    assert workers._side.flags == "--own --xla_enable_command_buffers_during_profiling=true"
