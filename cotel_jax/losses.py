@@ -8,7 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from common.nn.kernels import Kernels, wide_einsum
-from common.nn.numerics import Scalar, logsumexp_of_chosen, masked_logsumexp, masked_mean, safe_log
+from common.nn.numerics import (
+    Scalar,
+    logsumexp_of_chosen,
+    masked_logsumexp,
+    masked_mean,
+    pick,
+    safe_log,
+)
 from cotel_jax.proposals import Proposals
 
 LogGaussian = Callable[..., Float[Array, "batch n"]]  # With the arguments of `log_gaussian`.
@@ -22,7 +29,7 @@ class Positives(NamedTuple):
     valid: Bool[Array, "batch k"]
 
     def of(self, values: Float[Array, "batch proposals"]) -> Float[Array, "batch k"]:
-        return jnp.take_along_axis(values, self.index, axis=1)
+        return pick(values, self.index)
 
 
 class Shard(NamedTuple):

@@ -11,7 +11,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, PyTree
 
 from common.nn.dropout import Dropout, Keys, Site, keep_mask
-from common.nn.kernels import Kernels, matmul, narrowed, over_rows, product, wide_einsum
+from common.nn.kernels import (
+    Kernels,
+    matmul,
+    narrowed,
+    narrowed_bias,
+    over_rows,
+    product,
+    wide_einsum,
+)
 from common.nn.norm import Normed, Standardised, folded, values_of
 from common.nn.numerics import EXCLUDED, unit
 
@@ -39,7 +47,7 @@ class HeadProjection(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, self.bias_shape)
         if after is not None:
             kernel, bias = folded(after, kernel, bias)
-        return narrowed(kernels, kernel, dtype), narrowed(kernels, bias, dtype)
+        return narrowed(kernels, kernel, dtype), narrowed_bias(kernels, bias, dtype)
 
 
 class Attention(nn.Module):
@@ -119,7 +127,7 @@ class Attention(nn.Module):
             else:
                 q, k = project(queries, wq, bq), project(memory, wk, bk)
             if self.cosine_scale is not None:
-                q, k, scale = unit(q).astype(dtype), unit(k).astype(dtype), self.cosine_scale
+                q, k, scale = unit(q).astype(q.dtype), unit(k).astype(k.dtype), self.cosine_scale
             logits = wide_einsum(kernels, "bhqe,bhke->bhqk", q * scale, k)
 
         logits = logits.astype(jnp.float32)
@@ -128,7 +136,7 @@ class Attention(nn.Module):
         if mask is not None:
             logits = jnp.where(mask[:, None, None, :], logits, EXCLUDED)
         weights = jax.nn.softmax(logits)
-        dropped = dropout(weights, keys).astype(dtype)
+        dropped = dropout(weights, keys).astype(bv.dtype)
 
         if few_keys:
             onto_words = folding("bhke,hed->bhkd", project(memory, wv, bv), wo)

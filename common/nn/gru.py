@@ -1,15 +1,17 @@
 """The bidirectional GRU that reads a sentence."""
 
 import functools
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from common.nn.kernels import Kernels, narrowed, product
 
 UNROLLED_WORDS = 32  # On a GPU, where a loop's own counter and slices would double the launches.
+BLOCK = 32  # Sentences of like length that a CPU reads together.
 
 State = Float[Array, "*words 2 sentences width"]
 Gates = Float[Array, "*words 2 sentences 3*width"]  # Reset, update and candidate, before squashing.
@@ -36,6 +38,9 @@ class BidirectionalGru(nn.Module):
         every_word: bool = False,
     ) -> Float[Array, "sentences *words 2*width"]:
         """With `every_word`, the states after each word in place of the last."""
+        skips_padding = self.kernels is Kernels.CPU and not every_word
+        given = jnp.result_type(words)
+        dtype = jnp.promote_types(given, jnp.float32) if skips_padding else given
 
         def weights(name: str, *shape: int) -> Array:
             def uniform(key: Array) -> Array:
@@ -43,10 +48,13 @@ class BidirectionalGru(nn.Module):
                 full = (2, *shape, 3 * self.width)  # Direction first; reset, update, candidate.
                 return jax.random.uniform(key, full, minval=-bound, maxval=bound)
 
-            return narrowed(self.kernels, self.param(name, uniform), words.dtype)
+            return narrowed(self.kernels, self.param(name, uniform), dtype)
 
         input_kernel, input_bias = weights("input_kernel", words.shape[-1]), weights("input_bias")
         state_kernel, state_bias = weights("state_kernel", self.width), weights("state_bias")
+        if skips_padding:
+            own = _Weights(input_kernel, input_bias, state_kernel, state_bias)
+            return _last_state_without_padding(words.astype(dtype), mask, own).astype(given)
 
         # Time moves to the front after the products, whose gradients flatten the sharded axis.
         linear = product(self.kernels)
@@ -96,7 +104,7 @@ def _last_state(
 def _last_state_saving_little(
     kernels: Kernels, from_words: Gates, real: Real, kernel: Kernel, bias: Bias
 ) -> State:
-    """`_last_state`, which keeps only the states for its gradient."""
+    """`_last_state` for a GPU, which keeps only the states for its gradient."""
     return _last_state(kernels, from_words, real, kernel, bias)
 
 
@@ -116,17 +124,13 @@ def _backward(kernels: Kernels, saved: PyTree, of_last: State) -> tuple[Gates, N
     _, derivatives = jax.vjp(functools.partial(_cell, real=real), states, from_words, from_states)
     by_state, by_word, by_gates = derivatives(jnp.ones_like(states))
 
-    if kernels is Kernels.GPU:  # The product does the addition too, which saves a launch a word.
-        identity = jnp.broadcast_to(jnp.eye(kernel.shape[1]), (*kernel.shape[:2], kernel.shape[1]))
-        kernel = jnp.concatenate([kernel, identity], -1, kernel.dtype)
-        by_each = jax.lax.optimization_barrier(jnp.concatenate([by_gates, by_state], -1)), None
-    else:
-        by_each = by_gates, by_state
+    # The product does the addition too, which saves a launch a word.
+    identity = jnp.broadcast_to(jnp.eye(kernel.shape[1]), (*kernel.shape[:2], kernel.shape[1]))
+    kernel = jnp.concatenate([kernel, identity], -1, kernel.dtype)
+    by_each = jax.lax.optimization_barrier(jnp.concatenate([by_gates, by_state], -1))
 
-    def retreat(cotangent: State, word: tuple[Gates, State | None]) -> tuple[State, State]:
-        tiled = jnp.tile(cotangent, kernel.shape[2] // kernel.shape[1])
-        before = jnp.einsum("dsg,dwg->dsw", tiled * word[0], kernel)
-        return before if word[1] is None else before + cotangent * word[1], cotangent
+    def retreat(cotangent: State, by_word: Array) -> tuple[State, State]:
+        return jnp.einsum("dsg,dwg->dsw", jnp.tile(cotangent, 4) * by_word, kernel), cotangent
 
     _, of_states = jax.lax.scan(retreat, of_last, by_each, reverse=True, unroll=_unroll(kernels))
     of_words, of_gates = (jnp.tile(of_states, 3) * x for x in (by_word, by_gates))
@@ -136,3 +140,87 @@ def _backward(kernels: Kernels, saved: PyTree, of_last: State) -> tuple[Gates, N
 
 
 _last_state_saving_little.defvjp(_forward, _backward)
+
+
+class _Weights(NamedTuple):
+    input_kernel: Float[Array, "2 vector 3*width"]
+    input_bias: Bias
+    state_kernel: Kernel
+    state_bias: Bias
+
+
+Words = Float[Array, "sentences words vector"]
+Mask = Bool[Array, "sentences words"]
+
+
+def _last_state_without_padding(
+    words: Words, mask: Mask, weights: _Weights
+) -> Float[Array, "sentences 2*width"]:
+    """For a CPU, where four fifths of a batch of paragraphs may be padding.
+
+    Sentences go in blocks, by length. A block's loop ends with its longest sentence, which is known
+    only as it runs, so one program serves every batch.
+    """
+    size, order = min(BLOCK, len(words)), jnp.argsort(-_lengths(mask))
+    blocks = jnp.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
+    in_blocks = [jnp.asarray(x)[blocks] for x in (words, mask)]
+    last = jax.lax.map(lambda block: _read_block(block[0], block[1], weights), in_blocks)
+    in_order = last.swapaxes(1, 2).reshape(blocks.size, -1)
+    return in_order.at[jnp.argsort(order)].get(unique_indices=True)
+
+
+def _lengths(mask: Mask) -> Int[Array, "sentences"]:
+    return jnp.where(mask, jnp.arange(mask.shape[1]) + 1, 0).max(axis=1)
+
+
+def _advance(state: State, word: Array, weights: _Weights, real: Real) -> State:
+    from_word = word @ weights.input_kernel + weights.input_bias[:, None]
+    return _cell(state, from_word, state @ weights.state_kernel + weights.state_bias[:, None], real)
+
+
+def _both_ends(x: Array, number: Array, longest: Array) -> Array:
+    """The word that each direction reads, on a new first axis."""
+    places = number, longest - 1 - number
+    return jnp.stack([jax.lax.dynamic_index_in_dim(x, place, 1, False) for place in places])
+
+
+@jax.custom_vjp
+def _read_block(words: Words, mask: Mask, weights: _Weights) -> State:
+    return _block_forward(words, mask, weights)[0]
+
+
+def _block_forward(words: Words, mask: Mask, weights: _Weights) -> tuple[State, PyTree]:
+    longest = _lengths(mask).max()
+
+    def advance(number: Array, both: tuple[State, State]) -> tuple[State, State]:
+        (state, states), (word, real) = (
+            both,
+            (_both_ends(x, number, longest) for x in (words, mask)),
+        )
+        return _advance(state, word, weights, real), states.at[number].set(state)
+
+    states = jnp.zeros((words.shape[1], 2, len(words), weights.state_kernel.shape[1]), words.dtype)
+    last, states = jax.lax.fori_loop(0, longest, advance, (states[0], states))
+    return last, (states, words, mask, weights)
+
+
+def _block_backward(saved: PyTree, of_last: State) -> tuple[Words, None, _Weights]:
+    states, words, mask, weights = saved
+    longest = _lengths(mask).max()
+
+    def retreat(done: Array, found: PyTree) -> PyTree:
+        (of_state, of_words, total), number = found, longest - 1 - done
+        word, real = (_both_ends(x, number, longest) for x in (words, mask))
+        _, derivatives = jax.vjp(
+            functools.partial(_advance, real=real), states[number], word, weights
+        )
+        of_state, of_word, of_weights = derivatives(of_state)
+        of_words = of_words.at[:, number].add(of_word[0]).at[:, done].add(of_word[1])
+        return of_state, of_words, jax.tree.map(jnp.add, total, of_weights)
+
+    zeros = jax.tree.map(jnp.zeros_like, (words, weights))
+    _, of_words, total = jax.lax.fori_loop(0, longest, retreat, (of_last, *zeros))
+    return of_words, None, total
+
+
+_read_block.defvjp(_block_forward, _block_backward)

@@ -6,8 +6,9 @@ A weight's gradient sums over the rows of both operands. XLA's fast CPU kernels 
 it either takes a kernel of half the speed, or fuses a transpose with whatever made the operand,
 which reads memory out of order. Transposing the narrower operand on its own avoids both.
 
-XLA uses a CPU's bfloat16 instructions only for a product with a float32 result. On any device, the
-derived gradient of such a product would widen its operands to float32.
+XLA uses a CPU's bfloat16 instructions only for a product with a float32 result, whose operands are
+in order in memory. On any device, the derived gradient of such a product would widen its operands
+to float32. Sums in bfloat16 are emulated, so on a CPU only the operands of products are in it.
 """
 
 import enum
@@ -19,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from common.runtime.devices import AMPERE, cuda_generation
 
@@ -74,9 +75,10 @@ def matmul(a: Float[Array, "*n i j"], b: Float[Array, "*#n j k"]) -> Float[Array
 
 def over_rows(a: Float[Array, "*n rows a"], b: Float[Array, "*n rows b"]) -> Float[Array, "*n a b"]:
     """`a.mT @ b`."""
+    flat = a.dtype == jnp.bfloat16
     if a.shape[-1] <= b.shape[-1]:
-        return matmul(transposed(a), b)
-    return transposed(matmul(transposed(b), a), flat=True)
+        return matmul(transposed(a, flat), b)
+    return transposed(matmul(transposed(b, flat), a), flat=True)
 
 
 @jax.custom_vjp
@@ -104,9 +106,38 @@ def narrowed(kernels: Kernels, weight: Float[Array, "*n"], dtype: DTypeLike) -> 
     return weight.astype(dtype)
 
 
+def narrowed_bias(kernels: Kernels, bias: Float[Array, "*n"], dtype: DTypeLike) -> Array:
+    """On a CPU it stays in float32, and so then does what it is added to."""
+    return bias if kernels is Kernels.CPU else narrowed(kernels, bias, dtype)
+
+
 def product(kernels: Kernels) -> Callable[[Array, Array], Array]:
     """A layer's product of its input and its weights."""
-    return linear if kernels is Kernels.CPU else jnp.matmul
+    return _in_kernels_dtype if kernels is Kernels.CPU else jnp.matmul
+
+
+def _in_kernels_dtype(x: Float[Array, "*n a"], kernel: Float[Array, "a b"]) -> Array:
+    return linear(x.astype(kernel.dtype), kernel).astype(jnp.result_type(x, kernel))
+
+
+def take(
+    kernels: Kernels, x: Float[Array, "n *rest"], index: Int[Array, "rows"]
+) -> Float[Array, "rows *rest"]:
+    """`x[index]`. On a GPU its gradient is a product, as atomic adds have no fixed order."""
+    if kernels is not Kernels.GPU:
+        return x[index]
+
+    @jax.custom_vjp
+    def gathered(x: Array, index: Array) -> Array:
+        return x[index]
+
+    def backward(index: Array, cotangent: Array) -> tuple[Array, None]:
+        reads = jax.nn.one_hot(index, count, dtype=cotangent.dtype, axis=0)
+        return jnp.tensordot(reads, cotangent, 1, precision="highest"), None
+
+    count = len(x)
+    gathered.defvjp(lambda x, index: (x[index], index), backward)
+    return gathered(x, index)
 
 
 def wide_einsum(kernels: Kernels, spec: str, a: Array, b: Array) -> Array:

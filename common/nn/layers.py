@@ -17,7 +17,7 @@ from common.nn import kernels, pooling
 from common.nn.attention import Attention
 from common.nn.dropout import Dropout, Keys
 from common.nn.gru import BidirectionalGru
-from common.nn.kernels import Kernels, narrowed, product
+from common.nn.kernels import Kernels, narrowed, narrowed_bias, product
 from common.nn.norm import EPSILON, LayerNorm, Normed, Standardised, folded, values_of
 from common.nn.numerics import inverse_length, maximum
 from common.nn.weights import mode
@@ -68,7 +68,7 @@ class Sizes:
             return product(self.kernels)(x, kernel)
 
         def cast(x: Array, kernel: Array, bias: Array, **_: object) -> list[Array]:
-            return self.cast(x, *folded(x if after is None else after, kernel, bias))
+            return self.cast_dense(x, *folded(x if after is None else after, kernel, bias))
 
         promote: Any = cast
         return nn.Dense(width or self.dim, dot_general=dot, promote_dtype=promote, name=name)
@@ -80,6 +80,9 @@ class Sizes:
     def cast(self, x: Array, *weights: Array, **_: object) -> list[Array]:
         """A layer's input and weights, in `dtype`."""
         return [x.astype(self.dtype), *(narrowed(self.kernels, w, self.dtype) for w in weights)]
+
+    def cast_dense(self, x: Array, kernel: Array, bias: Array, **_: object) -> list[Array]:
+        return [*self.cast(x, kernel), narrowed_bias(self.kernels, bias, self.dtype)]
 
     def norm(self, name: str) -> nn.Module:
         if self.kernels is Kernels.PLAIN:
@@ -103,15 +106,15 @@ class Sizes:
         self, x: Float[Array, "batch clips dim"], windows: pooling.Windows
     ) -> Float[Array, "batch proposals dim"]:
         """The maximum over each window, for windows ordered by width."""
-        pool = pooling.strided_max_pool if self._pools_by_stride(x) else pooling.max_pool
-        return pool(x, windows)
+        if self._pools_bits(x):
+            return pooling.max_pool_by_blocks(x, windows)
+        wide = x.astype(jnp.float32) if self.kernels is Kernels.CPU else x  # Its gradient has sums.
+        return pooling.max_pool(wide, windows).astype(x.dtype)
 
     def max_pool_all(self, x: Float[Array, "batch n dim"]) -> Float[Array, "batch dim"]:
-        if self._pools_by_stride(x):  # On a GPU an argmax would have all of `x` transposed.
-            return pooling.strided_max_pool(x, np.array([[0, x.shape[1]]]))[:, 0]
-        return maximum(x, axis=1)
+        return pooling.max_of_all(x) if self._pools_bits(x) else maximum(x, axis=1)
 
-    def _pools_by_stride(self, x: Array) -> bool:
+    def _pools_bits(self, x: Array) -> bool:
         return self.kernels is Kernels.GPU and x.dtype == jnp.bfloat16
 
     @property
@@ -167,15 +170,17 @@ class ClipProjection(nn.Module):
     @nn.compact
     def __call__(self, inputs: Inputs) -> Float[Array, "batch clips dim"]:
         sizes, linear = self.sizes, product(self.sizes.kernels)
-        scale = inverse_length(inputs.clips) * inputs.clips.shape[-1] ** 0.5
+        # Rounded first, so that it does not matter whether they were kept in `dtype`.
+        features = inputs.clips.astype(sizes.dtype)
+        scale = inverse_length(features) * features.shape[-1] ** 0.5
 
         def scaled_dot(x: Array, kernel: Array, *_: object, **__: object) -> Array:
             return linear(x, kernel) * scale.astype(x.dtype)  # After the product, it is narrower.
 
-        cast: Any = sizes.cast
+        cast: Any = sizes.cast_dense
         dense = nn.Dense(sizes.dim, dot_general=scaled_dot, promote_dtype=cast, name="linear")
-        clips = dense(inputs.clips)
-        return clips if inputs.slot is None else clips[inputs.slot]
+        clips = dense(features)
+        return clips if inputs.slot is None else kernels.take(sizes.kernels, clips, inputs.slot)
 
 
 def encode_clips(

@@ -28,6 +28,11 @@ def maximum(x: Float[Array, "*n"], axis: int) -> Float[Array, "..."]:
     return jnp.where(place == x.argmax(axis, keepdims=True), x, 0).sum(axis)
 
 
+def pick(x: Float[Array, "batch n"], index: Int[Array, "batch k"]) -> Float[Array, "batch k"]:
+    """`take_along_axis` for small arrays, with no scatter in its gradient."""
+    return jnp.where(index[..., None] == jnp.arange(x.shape[1]), x[:, None], 0).sum(axis=-1)
+
+
 def masked_mean(
     x: Float[Array, "*n"], mask: Bool[Array, "*#n"], axis: int | tuple[int, ...] | None = None
 ) -> Float[Array, "..."]:
@@ -50,7 +55,7 @@ def logsumexp_of_chosen(
 ) -> Float[Array, "batch chosen"]:
     """`masked_logsumexp(chosen, mask)`, where `chosen` is `x` at `index`."""
     if kernels is Kernels.GPU:  # Choosing last spares the gradient a scatter into all of `x`.
-        return jnp.take_along_axis(masked_logsumexp(x, mask), index, axis=1)
+        return pick(masked_logsumexp(x, mask), index)
     return masked_logsumexp(chosen, mask)
 
 

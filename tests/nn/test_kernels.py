@@ -1,6 +1,7 @@
 """The CPU's and the GPU's forms against the plain one. A GPU's run here, with XLA's attention."""
 
 import dataclasses
+import functools
 import types
 
 import jax
@@ -12,13 +13,13 @@ from flax.traverse_util import flatten_dict
 from ccl_jax.labels import Source
 from ccl_jax.objective import MeanTeacher
 from common.batching.feed import Tables
-from common.nn import attention, kernels, layers
+from common.nn import attention, gru, kernels, layers
 from common.nn.kernels import Kernels
-from common.nn.pooling import max_pool, strided_max_pool
+from common.nn.pooling import max_of_all, max_pool, max_pool_by_blocks
 from cotel_jax.proposals import Proposals
 from tests.ccl_jax import small as ccl
 from tests.cotel_jax import small as cotel
-from tests.cotel_jax.plain_layers import assert_close
+from tests.cotel_jax.plain_layers import assert_close, random_params
 
 pytestmark = pytest.mark.slow
 
@@ -81,20 +82,28 @@ def test_every_form_has_the_plain_losses_and_gradients(make, passes, fused_calls
 
 
 @pytest.mark.parametrize("make", [cotel_loss, ccl_loss])
-def test_the_gpus_gradients_in_bfloat16_stay_near_the_plain_ones(make, fused_calls):
-    """Some of its forms exist only in bfloat16."""
+def test_gradients_in_bfloat16_stay_near_the_plain_ones(make, fused_calls):
+    """Some forms exist only in bfloat16."""
 
     def gradients(kind, dtype):
         loss, params = loss_function(make, kind, dtype=dtype)
         return flatten_dict(jax.device_get(jax.jit(jax.grad(loss, has_aux=True))(params)[0]))
 
-    wanted, found = gradients(Kernels.PLAIN, "float32"), gradients(Kernels.GPU, "bfloat16")
-    errors = {
-        path: np.linalg.norm(found[path] - x) / np.linalg.norm(x)
-        for path, x in wanted.items()
-        if np.linalg.norm(x) > 1e-4  # Softmax cancels a key's bias.
-    }
-    assert max(errors.values()) < 0.35 and np.median(list(errors.values())) < 0.1
+    wanted = gradients(Kernels.PLAIN, "float32")
+    for kind in (Kernels.GPU, Kernels.CPU):
+        found = gradients(kind, "bfloat16")
+        errors = {
+            path: np.linalg.norm(found[path] - x) / np.linalg.norm(x)
+            for path, x in wanted.items()
+            if np.linalg.norm(x) > 1e-4  # Softmax cancels a key's bias.
+        }
+        assert max(errors.values()) < 0.35 and 0 < np.median(list(errors.values())) < 0.1
+
+
+def test_a_video_that_several_rows_read_gets_all_their_gradients():
+    index, cotangent = np.array([2, 0, 2]), np.arange(6.0, dtype=np.float32).reshape(3, 1, 2)
+    _, backward = jax.vjp(lambda x: kernels.take(Kernels.GPU, x, index), jnp.ones((4, 1, 2)))
+    assert backward(cotangent)[0].tolist() == [[[2, 3]], [[0, 0]], [[4, 6]], [[0, 0]]]
 
 
 def test_dropout_among_clips_has_its_own_rate_and_is_never_fused_away(fused_calls):
@@ -158,7 +167,7 @@ def test_a_subclass_keeps_its_own_sentence_losses():
 @pytest.mark.parametrize(
     ("clips", "widths", "stride"),
     [(12, (0.25, 0.5), 0.34), (37, (0.03, 0.1, 0.27, 1.0), 0.25), (2, (0.5,), 1.0)]
-    + [(1, (1.0,), 1.0), (5, (1.0,), 1.0)],  # A sentence's words are one window.
+    + [(1, (1.0,), 1.0), (5, (1.0,), 1.0), (70, (0.23, 0.6), 0.15)],
 )
 def test_the_gpus_pooling_equals_the_plain_one(clips, widths, stride):
     """Small whole numbers are exact in bfloat16, and tie often."""
@@ -170,9 +179,14 @@ def test_the_gpus_pooling_equals_the_plain_one(clips, widths, stride):
         pooled, backward = jax.vjp(lambda x: pool(x, windows), x)
         return pool(x, windows), pooled, *backward(cotangent)
 
-    found, wanted = (jax.jit(both, static_argnums=0)(pool) for pool in (strided_max_pool, max_pool))
+    found, wanted = (
+        jax.jit(both, static_argnums=0)(pool) for pool in (max_pool_by_blocks, max_pool)
+    )
     for ours, plain in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(np.float32(ours), np.float32(plain))
+    if len(windows) == 1:  # As a sentence's words are.
+        found = both(lambda x, _: max_of_all(x)[:, None])
+        np.testing.assert_array_equal(*(np.float32(jnp.hstack(each)) for each in (found, wanted)))
 
 
 @pytest.mark.parametrize(
@@ -192,3 +206,25 @@ def test_the_kernels_follow_the_target_device(setting, platform, name, capabilit
         platform=platform, device_kind=name, compute_capability=capability
     )
     assert kernels.choose(setting, [device]) == wanted
+
+
+def test_the_cpus_gru_skips_padding_and_equals_the_plain_one(monkeypatch):
+    """Three blocks, of which the last is short and all padding. One sentence has a hole."""
+    monkeypatch.setattr(gru, "BLOCK", 3)
+    rng = np.random.default_rng(0)
+    mask = np.arange(6) < np.array([2, 0, 5, 1, 0, 4, 3, 0])[:, None]
+    mask[2, 1] = False
+    words, cotangent = (rng.normal(size=x).astype(np.float32) for x in ((8, 6, 5), (8, 8)))
+    params = random_params(gru.BidirectionalGru(4), words, mask)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def both(form, words):
+        layer = gru.BidirectionalGru(4, form)
+        last, backward = jax.vjp(lambda p, x: layer.apply({"params": p}, x, mask), params, words)
+        return last, backward(cotangent)
+
+    wanted = both(Kernels.PLAIN, words)
+    jax.tree.map(assert_close, both(Kernels.CPU, words), wanted)
+    # What lies past a block's longest sentence is never read, so not even a NaN there matters.
+    words[2, 5], words[0, 2:], words[1, 2:] = np.nan, np.nan, np.nan
+    jax.tree.map(assert_close, both(Kernels.CPU, words), wanted)
