@@ -146,6 +146,12 @@ class Ccl(nn.Module):
         more = {n: config.model[n] for n in ("centre_from_attention", "word_cosine")} | more
         return cls(Sizes.from_config(config, devices), vocabulary_size, config.model.layers, **more)
 
+    @property
+    def feature_dtype(self) -> str | None:
+        """What it rounds the clips' features to. Cosines and a user's layers need them whole."""
+        is_only_reader = type(self) is Ccl and self.clip_encoder is None and not self.word_cosine
+        return self.sizes.dtype if is_only_reader else None
+
     def setup(self) -> None:
         self.encoder = Encoder(self.sizes, self.vocabulary_size, self.layers, self.clip_encoder)
         self.decoder = Decoder(

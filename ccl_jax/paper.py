@@ -1,5 +1,6 @@
 """CCL's recipe=paper: the mean teacher, then retraining on its pseudo labels."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from ccl_jax.decoding import locate
 from ccl_jax.labels import Source, Spans, check_data, visible, visible_spans, with_given_spans
 from ccl_jax.model import Ccl, make_model
 from ccl_jax.objective import SUPERVISED, MeanTeacher, Retraining
-from ccl_jax.pseudo_labels import add_pseudo_labels
+from ccl_jax.pseudo_labels import add_pseudo_labels, guess_spans
 from ccl_jax.removal import remove_sentences
 from common.batching import sampling
 from common.batching.feed import Feed, Rows, Steps, split_rows
@@ -22,7 +23,7 @@ from common.batching.paragraphs import Paragraphs
 from common.data.types import Dataset
 from common.nn.weights import Params
 from common.scoring.metrics import Metrics
-from common.training import loop, prediction
+from common.training import loop, prediction, start
 from common.training.method import Recipe
 from common.training.run import Labels, Run, Task, WholeEpochs
 
@@ -76,6 +77,7 @@ class Stages:
             validate,
             stage=1,
             final=final,
+            compile_ahead=prediction.compiling_ahead(locate, config, feed),
         )
 
     def retraining(self, run: Run, teacher: Params) -> Task:
@@ -104,7 +106,23 @@ class Stages:
             self._validation(run.feed),
             stage=2,
             labels=labels,
+            compile_ahead=prediction.compiling_ahead(locate, config, run.feed),
         )
+
+    def stand_in_labels(self) -> Labels:
+        """They give stage 2's batches their shapes."""
+        return self.known._replace(source=np.full_like(self.known.source, Source.MID))._asdict()
+
+    def with_stage2_ahead(self, first: Task, run: Run) -> Task:
+        """Stage 1's task, which also starts to compile the pseudo labels and stage 2."""
+
+        def compile_ahead(shapes: Params, model: Ccl) -> None:
+            second = run.prepare(self.retraining(run, shapes))
+            start.compile_ahead(second, run, self.stand_in_labels())
+            first.compile_ahead(shapes, model)
+            guess_spans(run, shapes, self.unlabelled, self.known, model)
+
+        return first if first.final else dataclasses.replace(first, compile_ahead=compile_ahead)
 
     def _validation(self, feed: Feed) -> Callable[[Params], Metrics]:
         return prediction.validation(
@@ -138,7 +156,7 @@ def fit(run: Run) -> list[Params]:
     """With nothing to pseudo-label, stage 1 is the whole run."""
     stages = Stages(run.config, run.dataset, run.feed.layout.devices, run.model)
     task = stages.mean_teacher(run.feed)
-    first = loop.fit(task, run)
+    first = loop.fit(stages.with_stage2_ahead(task, run), run)
     if task.final:
         return [first.best]
     second = loop.fit(stages.retraining(run, teacher=first.last), run, after=first)

@@ -63,12 +63,11 @@ def consistency_groups(
     return np.select(groups, [Source.HIGH, Source.LOW], Source.MID).astype(np.int32)
 
 
-def add_pseudo_labels(
-    run: Run, teacher: Params, unlabelled: Paragraphs, known: Spans, model: Ccl | None = None
-) -> Spans:
-    """`known`, with the teacher's span for each sentence that has none. Also writes `FILE`."""
+def guess_spans(
+    run: Run, teacher: Params, unlabelled: Paragraphs, known: Spans, model: Ccl
+) -> tuple[Float[np.ndarray, "examples 2"], Float[np.ndarray, "examples"]]:
+    """The known spans with the teacher's for `unlabelled`, and each one's consistency."""
     config, split = run.config, unlabelled.split
-    model = model or make_model(config, len(run.dataset.lexicon.words), run.feed.layout.devices)
     rng = sampling.stream(config.seed, "views")
     fraction, consistency = known.fraction.copy(), np.zeros(len(split.examples))
     for alike, size in length_groups(config, unlabelled, run.feed):
@@ -80,7 +79,16 @@ def add_pseudo_labels(
         paragraph, place = np.nonzero(alike.present)
         fraction[alike.row[paragraph, place]] = found[paragraph, place]
         consistency[alike.row[paragraph, place]] = agreement[paragraph]
+    return fraction, consistency
 
+
+def add_pseudo_labels(
+    run: Run, teacher: Params, unlabelled: Paragraphs, known: Spans, model: Ccl | None = None
+) -> Spans:
+    """`known`, with the teacher's span for each sentence that has none. Also writes `FILE`."""
+    config, split = run.config, unlabelled.split
+    model = model or make_model(config, len(run.dataset.lexicon.words), run.feed.layout.devices)
+    fraction, consistency = guess_spans(run, teacher, unlabelled, known, model)
     groups = consistency_groups(consistency, config.stage2.mid_from, config.stage2.high_from)
     guessed = known.source == Source.NONE
     labels = Spans(

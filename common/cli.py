@@ -7,6 +7,7 @@ only once the flags are known to be good, so that --help and a typing error are 
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -213,9 +214,18 @@ def _settle_paths(parser: Parser, flags: Flags, own_config: str | Path | None, m
 def _run(
     method: Method | str | None, flags: Flags, overrides: Overrides, hooks: Hooks | None
 ) -> None:
+    from common.runtime import allocator
+
+    # Importing and tracing make millions of objects and little garbage. Looking for it took a tenth
+    # of a short run, so it is done less often, and never among the libraries' own objects.
+    is_command = allocator.is_command(f"{method}_jax.main")
+    if is_command:
+        gc.set_threshold(50_000)
     from common.runs.opening import method_of
     from common.runtime import hosts
 
+    if is_command:
+        gc.freeze()
     with hosts.leaving_promptly(), reported():
         if isinstance(method, str):
             method = method_of({"method": method}, flags.workdir)

@@ -162,6 +162,11 @@ class Cotel(nn.Module):
             **{name: config.model[name] for name in switches} | more,
         )
 
+    @property
+    def feature_dtype(self) -> str | None:
+        """What it rounds the clips' features to. A user's own layers may need them whole."""
+        return self.sizes.dtype if type(self) is Cotel and self.clip_encoder is None else None
+
     @nn.nowrap
     def encode(self, inputs: Inputs, keys: Keys) -> Encoded:
         """A subclass may override this, also with `nn.nowrap`, and make layers in it."""

@@ -38,6 +38,7 @@ def make_task(config: ConfigDict, feed: Feed, model: Cotel | None = None) -> Tas
         batches,
         validate=prediction.validation(functools.partial(locate, windows_only=True), config, feed),
         max_videos_per_batch=most,
+        compile_ahead=prediction.compiling_ahead(locate, config, feed),
     )
 
 

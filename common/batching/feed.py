@@ -6,22 +6,27 @@ the features, which stay on the device where they fit, and are gathered ahead on
 
 import collections
 import concurrent.futures
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from common.data.types import Dataset
 from common.nn.layers import Inputs
+from common.runtime import compiling
 from common.runtime.devices import Sharded
 
 Rows = dict[str, Any]
 Batch = dict[str, Rows]  # Named parts, each with rows of its own.
+Sent = TypeVar("Sent")
 
 FEATURES = ("load", "slot", "clips", "vectors")  # What a `Feed` adds to rows, for `look_up`.
-PREFETCH = 3
+PREFETCH = 3  # Calls whose features are read while the device works on an earlier one.
 DEVICE_SHARE = 0.4  # Of an accelerator's memory; the rest is for activations.
 CPU_BYTES = 2 * 2**30
 SENT_BYTES = 2**27  # Of features, for all the steps of a call.
@@ -41,6 +46,8 @@ def look_up(tables: Tables, rows: Rows) -> Inputs:
     Where the rows have `cropped`, each one's video is made of those of its clips.
     """
     clips = rows["clips"] if tables.clips is None else tables.clips[rows["load"]]
+    if clips.dtype == jnp.bfloat16:  # XLA drops this where the model narrows them again.
+        clips = clips.astype(jnp.float32)
     vectors = rows.get("vectors") if tables.vectors is None else tables.vectors[rows["tokens"]]
     slot = rows.get("slot")
     if "cropped" in rows:
@@ -118,32 +125,75 @@ def shape_of(batch: Batch) -> Hashable:
 
 
 class Feed:
-    """Puts batches of one data set on the devices. `placement` is `train.features`."""
+    """Puts batches of one data set on the devices. `placement` is `train.features`.
 
-    def __init__(self, dataset: Dataset, layout: Sharded, placement: str = "auto") -> None:
-        self.dataset, self.layout = dataset, layout
+    With `narrow`, float32 clips are kept there in bfloat16.
+    """
+
+    def __init__(
+        self, dataset: Dataset, layout: Sharded, placement: str = "auto", narrow: bool = False
+    ) -> None:
+        self.dataset, self.layout, self._placement = dataset, layout, placement
         self._clips, self._vectors = dataset.clips, dataset.lexicon.vectors
+        self._resident: dict[str, jax.ShapeDtypeStruct] = {}
         room = _room(layout) if placement == "auto" else {"device": np.inf, "host": 0}[placement]
-        resident = {}
         for name, table in (("vectors", self._vectors), ("clips", self._clips)):
-            if table is not None and table.nbytes <= room:
-                resident[name] = layout.replicate(np.asarray(table))
-                room -= table.nbytes
-        self.tables = Tables(**resident)
+            if table is not None:
+                is_narrowed = narrow and name == "clips" and table.dtype == np.float32
+                dtype = np.dtype(jnp.bfloat16 if is_narrowed else table.dtype)
+                if (size := math.prod(table.shape) * dtype.itemsize) <= room:
+                    self._resident[name] = jax.ShapeDtypeStruct(table.shape, dtype)
+                    room -= size
+
+    @functools.cached_property
+    def tables(self) -> Tables:
+        """Read and sent when first needed, by when the step is compiling."""
+        own = {"vectors": self._vectors, "clips": self._clips}
+        resident: dict[str, Any] = {
+            name: np.asarray(own[name]).astype(x.dtype, copy=False)
+            for name, x in self._resident.items()
+        }
+        return self.layout.replicate(Tables(**resident))
+
+    @property
+    def table_shapes(self) -> Tables:
+        return compiling.replicated(Tables(**self._resident), self.layout)  # type: ignore[arg-type]
+
+    def for_model(self, model: Any) -> "Feed":
+        """For a model whose `feature_dtype` is bfloat16, a feed that keeps the clips in that.
+
+        Not on a CPU, where XLA would widen the whole table at each call.
+        """
+        rounds_them = getattr(model, "feature_dtype", None) == "bfloat16"
+        return self._narrow if rounds_them and not self.layout.on_cpu else self
+
+    @functools.cached_property
+    def _narrow(self) -> "Feed":
+        return Feed(self.dataset, self.layout, self._placement, narrow=True)
 
     @property
     def is_resident(self) -> bool:
         """Whether all features are on the device, so that a batch is only indices."""
-        has_vectors = self._vectors is None or self.tables.vectors is not None
-        return has_vectors and self.tables.clips is not None
+        return "clips" in self._resident and (self._vectors is None or "vectors" in self._resident)
+
+    def describe(self) -> str:
+        """Where the features are, for a run's first lines."""
+        if self.is_resident:
+            size = sum(x.size * x.dtype.itemsize for x in self._resident.values())
+            return f"The features, {size / 1e9:.2g} GB, stay on the device."
+        size = sum(x.nbytes for x in (self._clips, self._vectors) if x is not None)
+        cause = "train.features is host"
+        if self._placement == "auto":
+            cause = f"the device keeps {_room(self.layout) / 1e9:.3g} GB for them (train.features)"
+        return f"The features, {size / 1e9:.3g} GB, are read ahead of each step, as {cause}."
 
     def most_steps(self, batch: Batch) -> int:
         """How many batches like this may be sent at once, with the features that they carry."""
         sent = 1
         for rows in batch.values():
-            if self.tables.clips is None:
+            if "clips" not in self._resident:
                 sent += len(rows["video"]) * self._clips[0].nbytes
-            if self.tables.vectors is None and self._vectors is not None:
+            if "vectors" not in self._resident and self._vectors is not None:
                 sent += rows["tokens"].size * self._vectors[0].nbytes
         return max(1, SENT_BYTES // sent)
 
@@ -151,10 +201,17 @@ class Feed:
         self, batches: Iterable[Batch], max_videos_per_batch: int | None = None
     ) -> Iterator[Batch]:
         """Each batch on the devices. `max_videos_per_batch` bounds a part's different videos."""
-        pending: collections.deque[concurrent.futures.Future[Batch]] = collections.deque()
-        with concurrent.futures.ThreadPoolExecutor(1) as loader:
-            for batch in batches:
-                pending.append(loader.submit(self.put, batch, max_videos_per_batch))
+        return self.ahead(functools.partial(self.put, x, max_videos_per_batch) for x in batches)
+
+    def ahead(self, puts: Iterable[Callable[[], Sent]], threads: int = 1) -> Iterator[Sent]:
+        """Each function's result. Where they read features, `threads` call them ahead of time."""
+        if self.is_resident:
+            yield from (put() for put in puts)
+            return
+        pending: collections.deque[concurrent.futures.Future[Sent]] = collections.deque()
+        with concurrent.futures.ThreadPoolExecutor(threads, "features") as readers:
+            for put in puts:
+                pending.append(readers.submit(put))
                 if len(pending) > PREFETCH:
                     yield pending.popleft().result()
             while pending:
@@ -215,9 +272,9 @@ class Feed:
             rows["load"], rows["slot"] = _distinct_videos(
                 rows["video"], max_videos_per_batch or size
             )
-        if self.tables.clips is None:
+        if "clips" not in self._resident:
             rows["clips"] = np.asarray(self._clips[rows["load"]])
-        if self.tables.vectors is None and self._vectors is not None:
+        if "vectors" not in self._resident and self._vectors is not None:
             rows["vectors"] = np.asarray(self._vectors[rows["tokens"]])
         return rows
 

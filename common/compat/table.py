@@ -186,7 +186,7 @@ NAMES = {
     },
     "common.training.loop": {
         "LAG": "common.compat.functions:LAG",
-        "initial_state": "common.training.stage:initial_state",
+        "initial_state": "common.training.start:initial_state",
         "PROFILE_AFTER": "common.training.stack:PROFILE_AFTER",
     },
     "common.training.run": {

@@ -97,7 +97,9 @@ def started(
                 if hosts.is_lead():
                     stack.enter_context(workdir.locked(folder))
                     _record(method, config, folder, dataset, len(layout.devices), source_as_typed)
-            run_feed = feed or Feed(dataset, layout, config.train.features)
+            run_feed = (feed or Feed(dataset, layout, config.train.features)).for_model(model)
+            if not hooks.quiet:
+                log.info("%s", run_feed.describe())
             yield Run(config, folder, run_feed, hooks, model, prepare)
         except OSError as error:
             raise TrainingError(

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from common.messages import COMMAND
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # From malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # From malloc.h.
 # Values in a batch's activations. A heap that is never given back comes to hold several blocks,
 # which a large model cannot afford.
 SMALL = 2**19
@@ -30,11 +30,11 @@ def is_small(config: ConfigDict) -> bool:
 def reuse_freed_memory(config: ConfigDict) -> None:
     """For the whole process, so commands call it and the library does not.
 
-    It takes effect only if first called before JAX starts its threads, whose own heaps cannot hold
-    such a block. A later call with a large config has such blocks mapped again.
+    A later call with a large config has such blocks mapped again. A thread's own heap holds 64 MB,
+    but one heap for all would have XLA's threads wait for each other, in compiling and in steps.
     """
     if platform.libc_ver()[0] == "glibc":
-        keep = {M_ARENA_MAX: 1, M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
+        keep = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
         # Any setting stops glibc from raising its thresholds, so these are the highest it would.
         usual = {M_MMAP_MAX: 65536, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}
         for setting, value in (keep if is_small(config) else usual).items():
@@ -56,12 +56,15 @@ def ask_for_huge_pages(config: ConfigDict) -> bool:
     return True
 
 
+def is_command(module: str) -> bool:
+    """Whether this process is `python -m module` or the installed command, and not a user's."""
+    return sys.orig_argv[1:3] == ["-m", module] or Path(sys.argv[0]).name == COMMAND
+
+
 def restart_with_huge_pages(config: ConfigDict, module: str) -> None:
     """glibc reads the setting only as a process starts, so the command starts again.
 
-    That is `python -m module`, or the installed one. It keeps its process id. Any other program is
-    left alone.
+    It keeps its process id. Any other program is left alone.
     """
-    is_command = sys.orig_argv[1:3] == ["-m", module] or Path(sys.argv[0]).name == COMMAND
-    if is_command and ask_for_huge_pages(config):
+    if is_command(module) and ask_for_huge_pages(config):
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -30,7 +30,9 @@ def enable_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("cotel-jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # On several cards, cuDNN's attention puts a Python object's address into the program.
+    jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
 
 
 @functools.cache

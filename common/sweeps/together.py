@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Generator, Hashable
 from pathlib import Path
 
+import jax
 from ml_collections import ConfigDict
 
 from common.batching.feed import Feed
@@ -129,6 +130,7 @@ def _width(count: int, compiled: list[int]) -> int:
 
 def fitting(stage: Stage) -> int:
     """How many stages like this the device has room for, by its compiled step's own figures."""
+    jax.block_until_ready(stage.run.feed.tables)  # They take their room first.
     stats = stage.run.feed.layout.local_devices[0].memory_stats()
     free = stats["bytes_limit"] - stats["bytes_in_use"] if stats else CPU_BYTES
     stack = Stack([stage], 1)

@@ -103,15 +103,8 @@ class Monitor:
         self._tell = LogHook(run)
         self._shown: dict[str, str] = {}
         self._epoch, self._whole = np.zeros(2), np.zeros(2)  # Examples and seconds.
-        self._bar = tqdm(
-            desc="train" if task.final and (task.stage or 1) == 1 else f"stage {task.stage}",
-            total=total,
-            initial=progress.step,
-            unit="step",
-            mininterval=0.2 if sys.stderr.isatty() else 15,
-            maxinterval=60,
-            disable=run.hooks.quiet or not hosts.is_lead(),
-        )
+        self._total, self._is_shown = total, hosts.is_lead() and not run.hooks.quiet
+        self._bar: tqdm | None = None
 
     def add_losses(
         self,
@@ -139,7 +132,23 @@ class Monitor:
             self._show("loss", f"{means['loss']:.3f}")
             waiting = waiting[:, count:]
         self._unlogged = waiting
-        self._bar.update(steps)
+        if self._bar is not None:
+            self._bar.update(steps)
+        elif self._is_shown:
+            self._bar = self._start_bar()
+
+    def _start_bar(self) -> tqdm:
+        """After the first steps, so that its estimate does not take compiling for training."""
+        task = self._task
+        return tqdm(
+            desc="train" if task.final and (task.stage or 1) == 1 else f"stage {task.stage}",
+            total=self._total,
+            initial=self._progress.step,
+            unit="step",
+            mininterval=0.2 if sys.stderr.isatty() else 15,
+            maxinterval=60,
+            postfix=self._shown,
+        )
 
     def add_time(self, examples: int, seconds: float) -> None:
         """Of training steps alone, without compiling, validation or saving."""
@@ -171,16 +180,16 @@ class Monitor:
             self._log.sync()
 
     def close(self) -> None:
-        shown = not self._bar.disable
-        self._bar.close()
-        if shown and self._whole[1]:
+        if self._bar is not None:
+            self._bar.close()
+        if self._is_shown and self._whole[1]:
             log.info("Training steps ran at %s examples a second.", _rate(self._whole))
         if self._log is not None:
             self._log.close()
 
     def _show(self, name: str, text: str) -> None:
-        if not self._bar.disable:
-            self._shown[name] = text
+        self._shown[name] = text
+        if self._bar is not None:
             self._bar.set_postfix(self._shown, refresh=False)
 
     def _write(self, step: int, values: dict[str, float]) -> None:

@@ -7,14 +7,16 @@ batches of many steps at once, and returns all their losses at once.
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
+from ml_collections import ConfigDict
 
-from common.batching.feed import Batch, Tables
+from common.batching.feed import Batch, Feed, Tables
 from common.nn.weights import Params, trained, untrained
 from common.runtime.devices import Sharded, repeat
 from common.training import step
@@ -33,6 +35,9 @@ from common.training.step import State
 FLAT = "flat"
 RATE_FACTORS = "rate_factors"  # In `hyper`, under a schedule: one for each step of the call.
 SMALL = 4096  # Values in a parameter.
+# Weights of a model that is flat on a CPU too. It gains a quarter fewer kernels to compile, and a
+# larger one would lose more time in copies.
+FLAT_ON_CPU = 2**20
 LONGEST = 2**22  # Values in a vector, about. A kernel that reads one weight is given all of it.
 
 
@@ -104,6 +109,23 @@ def _map_where(holds: Callable[[Any], bool], function: Callable, tree: PyTree) -
     return jax.tree.map(lambda node: function(node) if holds(node) else node, tree, is_leaf=holds)
 
 
+def call_length(
+    config: ConfigDict, steps_per_epoch: int, feed: Feed, batch: Batch, width: int = 1
+) -> int:
+    """The steps that a call is compiled for: an epoch divides evenly, so few of them are idle."""
+    if feed.layout.on_cpu and not feed.is_resident:
+        return 1  # Copying the features costs far more than a call.
+    most = min(config.train.steps_per_call, max(feed.most_steps(batch) // width, 1))
+    most = min(most, config.train.profile_steps or most)
+    calls = math.ceil(steps_per_epoch / most)
+    return math.ceil(steps_per_epoch / calls)
+
+
+def compiled_length(most: int, feed: Feed) -> int:
+    """XLA arranges a loop over one batch differently, which would change a CPU's last bits."""
+    return max(most, 2) if feed.layout.on_cpu and feed.is_resident else most
+
+
 def are_finite(params: Params) -> Bool[Array, ""]:
     return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(params)]).all()
 
@@ -128,11 +150,12 @@ def take_steps(
     is_stacked = count.ndim > 0
     each_run: Callable = jax.vmap if is_stacked else lambda function: function
     flat = None
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[count.ndim :], x.dtype), state.params
+    )
+    is_small = sum(x.size for x in jax.tree.leaves(shapes)) <= FLAT_ON_CPU
     # Another optimiser may treat each weight as a whole, as LAMB and Muon do.
-    if not layout.on_cpu and not own_optimiser(objective):
-        shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape[count.ndim :], x.dtype), state.params
-        )
+    if (is_small or not layout.on_cpu) and not own_optimiser(objective):
         flat = _FlatWeights(shapes)
     stepped: Any = _FlatObjective(objective, flat) if flat else objective
 

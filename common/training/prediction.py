@@ -16,6 +16,7 @@ from common.batching.feed import Batch, Feed, Rows, Tables, shape_of
 from common.config import accepted
 from common.data.types import durations
 from common.nn.weights import Params
+from common.runtime import compiling
 from common.runtime.devices import Sharded, repeat
 from common.scoring import metrics
 from common.scoring.predictions import Located
@@ -55,21 +56,35 @@ def map_rows(
 ) -> PyTree:
     """`function(model, weights, hyper, tables, rows)` for each real row, as NumPy arrays.
 
-    With `first_only`, its other results stay on the device, and are None.
+    With `first_only`, its other results stay on the device, and are None. Given only the shapes of
+    the `weights`, it starts to compile, and gives zeros.
     """
     compiled = compiled_rows(function, model, feed.layout)
-    weights, arrays = feed.layout.replicate(weights), put_hyper(hyper, feed.layout)
-    length = BATCHES_A_CALL if feed.is_resident else 1
-    results: list[PyTree] = []
-    real = []
+    arrays, length = put_hyper(hyper, feed.layout), BATCHES_A_CALL if feed.is_resident else 1
+    calls: list[list[Batch]] = []
     for _, alike in itertools.groupby(({"rows": rows} for rows in batches), shape_of):
         while some := list(itertools.islice(alike, length)):
-            sent = feed.put_steps(some, length, max_videos_per_batch)
-            found = compiled(weights, (arrays, np.int32(len(some))), feed.tables, sent)
-            results.append((found[0], *[None] * (len(found) - 1)) if first_only else found)
-            real.append(np.nonzero([batch["rows"]["real"] for batch in some]))
-            if len(results) > 2:  # Bounds the batches that wait on the device.
-                results[-3] = jax.device_get(results[-3])
+            calls.append(some)
+
+    def put(some: list[Batch]) -> tuple[tuple[Hyper, np.int32], Batch]:
+        return (arrays, np.int32(len(some))), feed.put_steps(some, length, max_videos_per_batch)
+
+    if compiling.are_shapes(weights):
+        weights, zeros = compiling.replicated(weights, feed.layout), {}
+        for shape, some in {shape_of(some[0]): some for some in calls}.items():
+            numbers, sent = put(some)
+            shapes = compiling.start(compiled, weights, numbers, feed.table_shapes, sent)
+            zeros[shape] = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        outputs = (zeros[shape_of(some[0])] for some in calls)
+    else:
+        weights, puts = feed.layout.replicate(weights), (functools.partial(put, x) for x in calls)
+        outputs = (compiled(weights, n, feed.tables, sent) for n, sent in feed.ahead(puts))
+    results: list[PyTree] = []
+    for found in outputs:
+        results.append((found[0], *[None] * (len(found) - 1)) if first_only else found)
+        if len(results) > 2:  # Bounds the batches that wait on the device.
+            results[-3] = jax.device_get(results[-3])
+    real = [np.nonzero([batch["rows"]["real"] for batch in some]) for some in calls]
     return jax.tree.map(
         lambda *parts: np.concatenate([x[keep] for x, keep in zip(parts, real, strict=True)]),
         *jax.device_get(results),
@@ -89,3 +104,16 @@ def validation(
         return metrics.score(seconds, val.derived(metrics.truth_of))
 
     return validate
+
+
+def compiling_ahead(
+    locate: Callable[..., Located], config: ConfigDict, feed: Feed
+) -> Callable[[Params, nn.Module], None]:
+    """A `Task.compile_ahead`, from a `locate` that gives the weights to `map_rows` alone."""
+
+    def compile_ahead(shapes: Params, model: nn.Module) -> None:
+        for name in ("val", "test"):
+            if name in feed.dataset.splits:
+                locate(config, shapes, feed.dataset.splits[name], feed, model=model)
+
+    return compile_ahead

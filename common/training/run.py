@@ -95,6 +95,8 @@ class Task:
     # The starting weights already answer, so val scores them too, and may choose them.
     validates_start: bool = False
     memory: PyTree | None = None  # The recipe's table, as the stage begins.
+    # Given the weights' shapes and the model, starts to compile what will run after the steps.
+    compile_ahead: Callable[[Params, Any], None] = lambda shapes, model: None
 
     def with_rows(self, change: Callable[[Rows], Rows]) -> "Task":
         """With `change` applied to each part of its batches, which may have an axis of steps."""

@@ -56,7 +56,8 @@ def sentence_recipe(
         config, table = run.config, labelled_rows(run.config, run.dataset, label)
         steps, batches = shuffled_epochs(config, PART, table)
         validate = prediction.validation(locate, config, run.feed)
-        task = Task(_NoTerms(run.model), {}, steps, batches, validate)
+        ahead = prediction.compiling_ahead(locate, config, run.feed)
+        task = Task(_NoTerms(run.model), {}, steps, batches, validate, compile_ahead=ahead)
         return [loop.fit(task, run).best]
 
     def check_data(config: ConfigDict, dataset: Dataset) -> None:

@@ -6,7 +6,7 @@ devices busy with its calls.
 
 import collections
 import contextlib
-import math
+import functools
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +15,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
-from ml_collections import ConfigDict
 
-from common.batching.feed import Batch, Feed, Steps, shape_of
+from common.batching.feed import PREFETCH, Batch, Steps, shape_of
 from common.errors import InputError, TrainingError
-from common.runtime import devices, hosts, machine_errors
+from common.messages import log
+from common.runtime import compiling, devices, hosts, machine_errors
 from common.training import multistep, step
-from common.training.multistep import RATE_FACTORS, CallResult
+from common.training.multistep import RATE_FACTORS, CallResult, call_length, compiled_length
 from common.training.objective import Hyper
 from common.training.stage import Stage
 from common.training.step import State
@@ -49,18 +49,6 @@ class Call(NamedTuple):
     batches: Batch
     counts: list[int]
     examples: list[int]
-
-
-def call_length(
-    config: ConfigDict, steps_per_epoch: int, feed: Feed, batch: Batch, width: int = 1
-) -> int:
-    """The steps that a call is compiled for: an epoch divides evenly, so few of them are idle."""
-    if feed.layout.on_cpu and not feed.is_resident:
-        return 1  # Copying the features costs far more than a call.
-    most = min(config.train.steps_per_call, max(feed.most_steps(batch) // width, 1))
-    most = min(most, config.train.profile_steps or most)
-    calls = math.ceil(steps_per_epoch / most)
-    return math.ceil(steps_per_epoch / calls)
 
 
 def program_of(stage: Stage) -> Hashable:
@@ -106,9 +94,7 @@ class Stack:
         self._finds_nans = is_one_program and jax.config.values["jax_debug_nans"]
         if self._finds_nans:
             self.most = 1
-        # XLA arranges a loop over one batch differently, which would change a CPU's last bits.
-        shortest = 2 if self.layout.on_cpu and run.feed.is_resident else 1
-        self._length = max(self.most, shortest)
+        self._length = compiled_length(self.most, run.feed)
         self._train_step = multistep.compiled_steps(task.objective, self.layout)
         states = self._widened([self.layout.replicate(stage.state) for stage in stages])
         self._state = states[0] if width == 1 else self.layout.replicate(stack_states(states))
@@ -128,16 +114,31 @@ class Stack:
 
     def prepare(self, most: int) -> Call | None:
         """The next call, of `most` steps at the most; None where a stage has none to take."""
-        batches = []
-        for stage in self.stages:
-            with stage.failing_alone():
-                if stage.sent < stage.total and not stage.error:
-                    batches.append(stage.next_batches(min(most, self.most)))
-        if len(batches) < len(self.stages):
-            return None
-        # A stage whose batches have another shape just now waits.
-        shape = shape_of(batches[0][0])
-        batches = [own if shape_of(own[0]) == shape else own[:0] for own in batches]
+        batches = next(self._batches_of_calls(lambda: most), None)
+        return self._call(batches) if batches else None
+
+    def calls(self, most: Callable[[], int]) -> Iterator[Call]:
+        """`prepare`, again and again. Features that are on the host are read and sent ahead."""
+        puts = (functools.partial(self._call, each) for each in self._batches_of_calls(most))
+        return self.feed.ahead(puts, threads=PREFETCH)
+
+    def _batches_of_calls(self, most: Callable[[], int]) -> Iterator[list[Steps]]:
+        places = [stage.sent for stage in self.stages]
+        while True:
+            batches = []
+            for stage, place in zip(self.stages, places, strict=True):
+                with stage.failing_alone():
+                    if place < stage.total and not stage.error:
+                        batches.append(stage.next_batches(min(most(), self.most), place))
+            if len(batches) < len(self.stages):
+                return
+            # A stage whose batches have another shape just now waits.
+            shape = shape_of(batches[0][0])
+            batches = [own if shape_of(own[0]) == shape else own[:0] for own in batches]
+            places = [place + len(own) for place, own in zip(places, batches, strict=True)]
+            yield batches
+
+    def _call(self, batches: list[Steps]) -> Call:
         counts, examples = [len(own) for own in batches], [own.examples() for own in batches]
         return Call(self._send(batches), counts, examples)
 
@@ -192,16 +193,21 @@ class Stack:
         return after, result
 
     def _compiled(self, call: Call) -> Any:
+        def say_so() -> None:
+            if not self.stages[0].run.hooks.quiet:
+                log.info("Compiling the training step. Later runs of these sizes reuse it.")
+
         with jax.debug_nans(False) if self._finds_nans else contextlib.nullcontext():
-            return self._train_step.lower(*self._arguments(call)).compile()  # type: ignore[attr-defined]
+            return compiling.compiled(self._train_step, *self._arguments(call), if_slow=say_so)
 
     def bytes_needed(self, call: Call) -> int:
         """By the compiler's figures, beside the feature tables, with a snapshot of the state."""
         state, batches = (
             sum(x.nbytes for x in jax.tree.leaves(tree)) for tree in (self._state, call.batches)
         )
-        # The state before a call, after it and at the best epoch, and two calls' batches.
-        return self._compiled(call).memory_analysis().temp_size_in_bytes + 3 * state + 2 * batches
+        scratch = self._compiled(call).memory_analysis().temp_size_in_bytes
+        # The state before a call, after it and at the best epoch, and the batches of later calls.
+        return scratch + 3 * state + (2 + PREFETCH) * batches
 
     def _arguments(self, call: Call) -> tuple:
         wanted = [stage.hyper for stage in self.stages]
@@ -242,8 +248,9 @@ class StepQueue:
         Returns whether it was asked to stop.
         """
         stack, stopping = self.stack, False
-        with contextlib.ExitStack() as profile:
-            call = stack.prepare(self._most_steps)
+        calls: Any = stack.calls(lambda: self._most_steps)
+        with contextlib.ExitStack() as profile, contextlib.closing(calls):
+            call = next(calls, None)
             with hosts.failing_together():
                 if call:
                     stack.check_memory(call)
@@ -251,7 +258,7 @@ class StepQueue:
             while call and not stopping and not any(stage.error for stage in self._stages):
                 self._unread.append((call, stack.start(call)))
                 self._profile(profile)
-                call = stack.prepare(self._most_steps)
+                call = next(calls, None)
                 self._read(leave=0 if self._is_paced else 1)
                 self._advance(loops)
                 stopping = should_stop()

@@ -13,16 +13,15 @@ import numpy as np
 from flax import serialization
 from jaxtyping import Float, PyTree
 
-from common.batching import sampling
-from common.batching.feed import Batch, Steps, Tables, shape_of
+from common.batching.feed import Batch, Steps, shape_of
 from common.config import accepted
 from common.data.annotations.examples import has_label
 from common.errors import InputError, Interrupted, TrainingError
 from common.messages import log
-from common.nn.weights import Params, describe_model
+from common.nn.weights import Params
 from common.runtime import devices, hosts
 from common.scoring.metrics import selection_score
-from common.training import step
+from common.training import start, step
 from common.training.checkpoints import (
     Checkpoint,
     Checkpoints,
@@ -33,50 +32,11 @@ from common.training.checkpoints import (
 from common.training.logs import Monitor
 from common.training.objective import ExtendedObjective
 from common.training.optimiser import RateFactors, optimiser_shapes
-from common.training.run import EndedStage, Fitted, Labels, Progress, Run, Task, WholeEpochs
+from common.training.run import EndedStage, Fitted, Progress, Run, Task, WholeEpochs
 from common.training.step import State
 
 LOWER_THE_RATE = "A lower train.learning_rate usually avoids this"
 FIND_THE_LINE = "JAX_DEBUG_NANS=1 shows the line (see docs/notebook.md)"
-
-
-def initial_state(task: Task, run: Run, labels: Labels) -> State:
-    key = sampling.draw_keys(sampling.stream(run.config.seed, "weights", task.stage or 0), 1)[0]
-    batch = {name: run.feed.sample(rows) for name, rows in task.batches(0, labels)[0].items()}
-    state = step.initial_state(
-        task.objective,
-        key,
-        _hyper(task, run, 1.0),
-        Tables(),
-        batch,
-        task.fixed,
-        task.starting_weights,
-    )
-    return step.with_memory(state, devices.to_host(task.memory))
-
-
-def _start(task: Task, run: Run, after: Fitted | None) -> Checkpoint:
-    labels = task.labels()
-    state = initial_state(task, run, labels)
-    progress = Progress(epoch_steps=task.steps_per_epoch, final_stage=task.final)
-    if task.objective.model != run.model:
-        progress.swapped_model = describe_model(task.objective.model)
-    if after is not None:
-        progress.first_step = after.progress.first_step + after.progress.step
-        progress.log_bytes = after.progress.log_bytes
-    return Checkpoint(progress, serialization.to_state_dict(state), None, labels)
-
-
-def _hyper(task: Task, run: Run, rate_scale: float) -> dict[str, float]:
-    train = run.config.train
-    steps = Progress(epoch_steps=task.steps_per_epoch).total(train.epochs, train.max_steps)
-    return {
-        **task.hyper,
-        step.STAGE_STEPS: steps,
-        "learning_rate": train.learning_rate * rate_scale,
-        "weight_decay": train.weight_decay,
-        "clip_norm": train.clip_norm,
-    }
 
 
 class _Snapshot(NamedTuple):
@@ -97,16 +57,18 @@ class Stage:
         self.task, self.run, self.settings = task, run, run.config.train
         self._checkpoints = Checkpoints(checkpoint_folder(run.workdir, task.stage))
         restored = self._restore()
-        start = restored or _start(task, run, after)
-        self.progress, self._best, self._labels = start.progress, start.best, start.labels or {}
+        first = restored or start.first_checkpoint(task, run, after)
+        self.progress, self._best, self._labels = first.progress, first.best, first.labels or {}
 
         self.total = self.progress.total(self.settings.epochs, self.settings.max_steps)
+        if restored and self.progress.step < self.total:
+            start.compile_ahead(task, run, self._labels)
         schedule = task.schedule(run.config, self.progress.total(self.settings.epochs))
         self._factors = RateFactors(schedule) if schedule else None
-        self.hyper = _hyper(task, run, self.progress.rate_scale)
-        shapes = optimiser_shapes(task.objective, self.hyper, start.latest["params"])
-        optimiser = serialization.from_state_dict(shapes, start.latest["optimiser"])
-        latest = {**start.latest, "optimiser": optimiser}
+        self.hyper = start.hyper(task, run, self.progress.rate_scale)
+        shapes = optimiser_shapes(task.objective, self.hyper, first.latest["params"])
+        optimiser = serialization.from_state_dict(shapes, first.latest["optimiser"])
+        latest = {**first.latest, "optimiser": optimiser}
         table = self._restored_memory(latest.pop("memory", None))
         # None while a stack holds it.
         self.state: State | None = step.with_memory(State(**latest), table)
@@ -191,14 +153,15 @@ class Stage:
         except Exception as error:  # The user's hooks and batches can raise anything.
             self.error = self.error or error
 
-    def next_batches(self, most: int) -> Steps:
-        """Those after `sent`, as far as they are in one epoch and have one shape."""
-        epoch, within = divmod(self.sent, self.task.steps_per_epoch)
+    def next_batches(self, most: int, done: int | None = None) -> Steps:
+        """Those after `done` steps, or after `sent`, as far as they have one epoch and shape."""
+        done = self.sent if done is None else done
+        epoch, within = divmod(done, self.task.steps_per_epoch)
         if self._drawn_epoch != epoch:
             batches = self.task.batches
             draw = batches.draw if isinstance(batches, WholeEpochs) else batches
             self._drawn_epoch, self._drawn_batches = epoch, draw(epoch, self._labels)
-        ahead = self._drawn_batches[within : within + min(most, self.total - self.sent)]
+        ahead = self._drawn_batches[within : within + min(most, self.total - done)]
         if isinstance(ahead, Steps):
             return ahead
         _, of_first_shape = next(itertools.groupby(ahead, shape_of))
@@ -235,7 +198,7 @@ class Stage:
             self.progress.best_score = None
         patience, factor = self.settings.plateau_patience, self.settings.plateau_factor
         is_best = self.progress.record_score(score, epoch, patience, factor)
-        self.hyper = _hyper(self.task, self.run, self.progress.rate_scale)
+        self.hyper = start.hyper(self.task, self.run, self.progress.rate_scale)
         self.monitor.show_score(score)
         return is_best
 
@@ -283,7 +246,7 @@ class Stage:
         return Fitted(self._best, devices.to_host(self.state.weights), self.progress, self._labels)
 
     def _say_what_was_kept(self) -> None:
-        start, best = self.progress.start_score, self.progress.best_score or 0
+        untrained, best = self.progress.start_score, self.progress.best_score or 0
         if not self._val_can_choose:
             log.warning(
                 "warning: val has %d labelled sentences, too few to choose a checkpoint "
@@ -291,10 +254,10 @@ class Stage:
                 self._labelled_val,
                 self.settings.min_val,
             )
-        if start is not None and best <= start:
+        if untrained is not None and best <= untrained:
             log.warning(
                 "warning: training did not beat the untrained model's %.1f on val%s",
-                start,
+                untrained,
                 ", so that model is kept" if self._val_can_choose else f", and ended at {best:.1f}",
             )
 

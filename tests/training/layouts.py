@@ -11,7 +11,7 @@ from ccl_jax.paper import Stages
 from common.batching.feed import Feed
 from common.data.load import load_dataset
 from common.runtime import devices
-from common.training import stage, step
+from common.training import start, step
 from common.training.run import Run
 from cotel_jax.paper import make_task
 from tests import tiny
@@ -25,7 +25,7 @@ def first_step(config, dataset, layout):
         if config.method == "cotel"
         else Stages(config, dataset).mean_teacher(feed)
     )
-    state = layout.replicate(stage.initial_state(task, run, {}))
+    state = layout.replicate(start.initial_state(task, run, {}))
     batch = feed.put(
         task.batches(0, {})[-1], task.max_videos_per_batch
     )  # COTEL's last batch is padded.

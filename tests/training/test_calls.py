@@ -3,17 +3,21 @@
 import dataclasses
 import json
 import re
+import threading
 
+import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from common.batching.feed import Feed
+from common.batching.feed import PREFETCH, Feed, look_up
 from common.config import flatten
 from common.data.load import load_dataset
 from common.errors import Interrupted, TrainingError
+from common.nn.layers import ClipProjection
 from common.runs import evaluation, experiment, workdir
-from common.runtime import devices
+from common.runtime import compiling, devices
 from common.training import loop, sentences, stack
 from common.training.checkpoints import Checkpoints
 from common.training.run import Hooks, WholeEpochs
@@ -143,3 +147,54 @@ def test_an_epoch_divides_evenly_into_calls(data, epoch, most, length):
     feed = Feed(load_dataset(config.data), devices.make_layout("jit"))
     batch = paper.make_task(config, feed).batches(0, {})[0]
     assert stack.call_length(config, epoch, feed, batch) == length
+
+
+@cotel_only
+def test_features_on_the_host_are_read_ahead_by_other_threads(
+    train, finished, messages, monkeypatch
+):
+    readers, ahead, put, start = [], [], Feed.put_steps, stack.Stack.start
+    plan = stack.Stack._batches_of_calls
+
+    def planned(*arguments):
+        for batches in plan(*arguments):
+            ahead.append("planned")
+            yield batches
+
+    def noting_thread(self, batches, *rest):
+        readers.append(threading.current_thread())
+        return put(self, batches, *rest)
+
+    monkeypatch.setattr(compiling, "can_go_ahead", lambda: False)
+    monkeypatch.setattr(Feed, "put_steps", noting_thread)
+    monkeypatch.setattr(stack.Stack, "_batches_of_calls", planned)
+    monkeypatch.setattr(stack.Stack, "start", lambda *x: ahead.append("started") or start(*x))
+    assert_close_runs(train(train__features="host"), finished)
+    assert ahead.index("started") == PREFETCH + 1 and ahead.count("started") == 6
+    assert readers and threading.main_thread() not in readers
+    assert "read ahead of each step, as train.features is host" in messages.text
+    assert not [x for x in threading.enumerate() if x.name.startswith("features")]
+
+
+def test_an_accelerator_keeps_features_in_the_precision_that_the_model_reads(data, request):
+    config = tiny.config("cotel", data, train__dtype="bfloat16")
+    feed = Feed(load_dataset(config.data), devices.make_layout("jit"))
+    model = paper.make_task(config, feed).objective.model
+    assert feed.for_model(model) is feed
+    request.getfixturevalue("like_an_accelerator")
+    feed = Feed(feed.dataset, devices.make_layout("jit"))
+    narrow = feed.for_model(model)
+    assert narrow is feed.for_model(model) and narrow.tables.clips.dtype == "bfloat16"
+    assert feed.for_model(model.clone(clip_encoder=nn.Dense(8))) is feed
+
+    rows = {"load": np.arange(3), "tokens": np.ones((3, 2), np.int32)}
+    project = jax.jit(lambda x: ClipProjection(model.sizes).init_with_output(jax.random.key(0), x))
+    whole, rounded = (look_up(each.tables, rows) for each in (feed, narrow))
+    assert rounded.clips.dtype == np.float32 and (whole.clips != rounded.clips).any()
+    np.testing.assert_array_equal(project(whole)[0], project(rounded)[0])
+
+
+def test_a_run_says_when_its_features_do_not_fit(data, monkeypatch):
+    monkeypatch.setattr("common.batching.feed.CPU_BYTES", 1000)
+    feed = Feed(load_dataset(tiny.config("cotel", data).data), devices.make_layout("jit"))
+    assert "read ahead of each step, as the device keeps 1e-06 GB" in feed.describe()

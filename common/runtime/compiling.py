@@ -1,0 +1,54 @@
+"""Compiling a run's programs side by side, before they are first called.
+
+XLA keeps about one and a half cores busy with one program, and Python is free meanwhile. JAX
+remembers what it has compiled, so the later call finds its program, or waits for it.
+"""
+
+import concurrent.futures
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from common.runtime.devices import Sharded
+
+AT_ONCE = 3  # Each takes about 0.5 GB.
+SAY_AFTER = 1.5  # Seconds. A program from the cache takes less.
+
+_compilers = concurrent.futures.ThreadPoolExecutor(AT_ONCE, "compiling")
+
+
+def can_go_ahead() -> bool:
+    """One core would gain nothing. Several hosts tune their kernels together, in one order."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    is_debugging = jax.config.values["jax_debug_nans"] or jax.config.values["jax_disable_jit"]
+    return cores != 1 and jax.process_count() == 1 and not is_debugging
+
+
+def start(function: Any, *arguments: PyTree) -> PyTree:
+    """Traces `function` here, and compiles it in the background. Returns its results' shapes."""
+    lowered = function.lower(*arguments)
+    _compilers.submit(lowered.compile)
+    return lowered.out_info
+
+
+def compiled(function: Any, *arguments: PyTree, if_slow: Callable[[], None]) -> jax.stages.Compiled:
+    """Waits for the program, and calls `if_slow` where that takes a while."""
+    with concurrent.futures.ThreadPoolExecutor(1) as compiler:
+        result = compiler.submit(function.lower(*arguments).compile)
+        if not concurrent.futures.wait([result], SAY_AFTER).done:
+            if_slow()
+        return result.result()
+
+
+def replicated(shapes: PyTree, layout: Sharded) -> PyTree:
+    """What `layout.replicate` would give for arrays of these shapes, with no values."""
+    sharding = layout.replicate(np.float32(0)).sharding
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
+
+
+def are_shapes(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(tree))
