@@ -8,6 +8,7 @@ import itertools
 import platform
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -27,11 +28,11 @@ from common.batching.paragraphs import Paragraphs
 from common.config import overridden
 from common.data.types import Split
 from common.errors import InputError, TrainingError
+from common.runs import recipes
 from common.runtime import devices
-from common.training import multistep, prediction, stack, step
-from common.training.optimiser import optimiser_shapes
+from common.training import multistep, prediction, start, step
+from common.training.run import Hooks, Run
 from cotel_jax import training as cotel
-from cotel_jax.paper import make_task
 
 METHODS = {"cotel": cotel.METHOD, "ccl": ccl.METHOD}
 PLANNED_STEPS = 64
@@ -44,9 +45,11 @@ def find_machine() -> Machine:
 
 
 class Product:
-    """A case's task and feed, by default on one device, as a run has them. CCL's is stage 1."""
+    """A case's task and feed, by default on one device, as a run has them."""
 
-    def __init__(self, case: Case, placement: str, layout: devices.Sharded | None = None) -> None:
+    def __init__(
+        self, case: Case, placement: str, layout: devices.Sharded | None = None, stage: int = 1
+    ) -> None:
         self.case, self.config, config = case, case.config, case.config
         self.method = METHODS[config.method]
         if faults := self.method.config_faults(config):
@@ -54,33 +57,42 @@ class Product:
         if layout is None:
             layout = devices.make_layout(config.train.parallel)
             layout = dataclasses.replace(layout, devices=layout.devices[:1])
-        self.feed = Feed(case.dataset(), layout, placement)
-        if config.method == "cotel":
-            self.task = make_task(config, self.feed)
+        dataset = case.dataset()
+        config = self.config = recipes.for_the_data(self.method, config, dataset)
+        model = recipes.build_model(self.method, config, len(dataset.lexicon.words), layout)
+        self.feed = Feed(dataset, layout, placement).for_model(model)
+        fit_stage = mock.Mock(side_effect=InterruptedError)
+        run = Run(config, Path(), self.feed, Hooks(fit_stage=fit_stage), model)
+        if stage == 2:
+            stages = Stages(config, dataset, model=model)
+            self.task, self.labels = stages.retraining(run, None), stages.stand_in_labels()
         else:
-            self.task = Stages(config, self.feed.dataset, layout.devices).mean_teacher(self.feed)
+            with contextlib.suppress(InterruptedError):
+                self.method.fit(run)
+            task = fit_stage.call_args.args[0]
+            self.task = self.method.recipe(config.recipe).prepare(config, self.feed, task)
+            self.labels = self.task.labels()
+        self.batch = self.task.batches(0, self.labels)[0]
         optimiser = ("learning_rate", "weight_decay", "clip_norm")
         self.hyper = {**self.task.hyper, **{name: config.train[name] for name in optimiser}}
 
     def initial_state(self) -> step.State:
         key = sampling.draw_keys(sampling.stream(self.config.seed, "weights"), 1)[0]
-        batch = {name: self.feed.sample(rows) for name, rows in self.task.batches(0, {})[0].items()}
+        batch = {name: self.feed.sample(rows) for name, rows in self.batch.items()}
         return step.initial_state(self.task.objective, key, self.hyper, Tables(), batch)
 
     @functools.cached_property
     def state_shapes(self) -> step.State:
         """Without running the model, which another device's kernels could not."""
-        objective, rows = self.task.objective, [*self.task.batches(0, {})[0].values()][0]
-        inputs = look_up(Tables(), self.feed.sample(rows))
-        params = jax.eval_shape(objective.model.init, jax.random.key(0), inputs)["params"]
-        optimiser = optimiser_shapes(objective, self.hyper, params)
-        count: Any = jax.ShapeDtypeStruct((), np.int32)
-        return step.State(count, params, optimiser, params if objective.has_teacher else None)
+        inputs = look_up(Tables(), self.feed.sample([*self.batch.values()][0]))
+        key, model = np.zeros(2, np.uint32), self.task.objective.model
+        params = step.initial_params.eval_shape(model, key, inputs)
+        return start.state_shapes(self.task, self.hyper, params)
 
     def call_length(self, together: int = 1) -> int:
         """The steps of a call, on the real set."""
-        batch = self.task.batches(0, {})[0]
-        return stack.call_length(self.config, self.case.steps_per_epoch, self.feed, batch, together)
+        steps = self.case.steps_per_epoch
+        return multistep.call_length(self.config, steps, self.feed, self.batch, together)
 
     def evaluation(
         self,
@@ -212,9 +224,9 @@ class JaxSide:
         """The products' FLOPs, and shares of the time."""
 
         def timed() -> float:
-            start = time.perf_counter()
+            began = time.perf_counter()
             self.train(steps)
-            return time.perf_counter() - start
+            return time.perf_counter() - began
 
         wall, ops = traced(timed)
         arguments = (

@@ -10,12 +10,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from common.nn import pooling
+
 NO_KERNEL = (
     *("parameter", "constant", "tuple", "get-tuple-element", "bitcast"),
     *("partition-id", "replica-id"),
 )
 READS_A_PART = ("slice", "dynamic-slice", "gather")
 WRITES_A_PART = "dynamic-update-slice"
+READS = ("slice", "gather", "reduce-window")
 COLLECTIVE = re.compile(r"all-|collective-|reduce-scatter")
 HEADER = re.compile(r"(ENTRY )?%(\S+) .*\{$")
 INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.+?) ([a-z][\w-]*)\(([^)]*)\)(.*)")
@@ -47,6 +50,9 @@ class Counts:
     summed_values: float = 0
     gathered_bytes: float = 0
     fused_attention: float = 0
+    atomic_adds: float = 0  # Values that are scattered to places which may repeat.
+    pooling_reads: float = 0  # Values that the windows' maxima visit,
+    pooling_gradient_reads: float = 0  # and that their gradient does.
 
 
 def count(text: str, steps: int = 1) -> Counts:
@@ -67,10 +73,35 @@ def count(text: str, steps: int = 1) -> Counts:
         total.kernels += share
         total.fused_attention += share * ('custom_call_target="__cudnn$fmha' in each.attributes)
         if each.opcode == "fusion":
-            total.moved_bytes += share * _fusion_bytes(computations[each.callee("calls")])
+            fused = computations[each.callee("calls")]
+            total.moved_bytes += share * _fusion_bytes(fused)
+            for inner in fused.values():
+                _count_visits(inner, fused, share, total)
         else:
             total.moved_bytes += share * (operand_bytes + each.result_bytes)
+            _count_visits(each, around, share, total)
     return total
+
+
+def _count_visits(each: Instruction, around: Computation, share: float, total: Counts) -> None:
+    """Bytes miss these, as a kernel may come back to one value many times."""
+    if each.opcode == "scatter" and "unique_indices=true" not in each.attributes:
+        total.atomic_adds += share * around[each.operands[-1]].result_values
+    if each.opcode in READS:
+        window = re.search(r"window=\{size=([\dx]+)", each.attributes)
+        reads = each.result_values * (math.prod(map(int, window[1].split("x"))) if window else 1)
+        total.pooling_reads += share * reads * (pooling.FORWARD in each.attributes)
+        total.pooling_gradient_reads += share * reads * (pooling.BACKWARD in each.attributes)
+
+
+def launches(thunks: str) -> list[str]:
+    """What the host starts for one step, from XLA's list of a program's thunks.
+
+    That is the body of the loop over steps. A command buffer starts all its kernels at once.
+    """
+    loop = re.search(r"^\d+: kWhile.*?^  body:\n(.*?)(?=^\d+: |\Z)", thunks, re.M | re.S)
+    body, indent = (loop[1], 4) if loop else (thunks, 0)
+    return re.findall(rf"^ {{{indent}}}\d+: k(\w+)", body, re.M)
 
 
 def _is_collective(

@@ -12,12 +12,16 @@ from jaxtyping import PyTree
 from common.errors import InputError
 from common.runtime.devices import Pmapped, Sharded
 
-# The SXM card with 80 GB, as XLA's GpuTargetConfigProto.
+# The SXM card with 80 GB, as XLA's GpuTargetConfigProto. Without CUDA's version, XLA keeps its
+# libraries' calls out of command buffers.
 DESCRIPTION = """
 platform_name: "CUDA"
 device_description_str: "NVIDIA H100 80GB HBM3"
 dnn_version_info { major: 9 minor: 20 }
+runtime_version { major: 12 minor: 9 }
 gpu_device_info {
+  driver_version: "12.9.0"
+  runtime_version: "12.9.0"
   cuda_compute_capability { major: 9 }
   core_count: 132
   fpus_per_core: 128

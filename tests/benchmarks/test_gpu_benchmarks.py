@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from benchmarks import host
+from benchmarks import host, streaming
 from benchmarks.cases import CASES
 from benchmarks.gpu import check
-from benchmarks.gpu.counting import Counts, count
+from benchmarks.gpu.counting import Counts, count, launches
 
 PROGRAM = """\
 %part (p: f32[100]) -> bf16[10] {
@@ -53,10 +53,48 @@ def test_a_program_is_counted_for_each_step():
 
 def test_only_what_is_over_its_budget_is_named():
     figures = {"together": 1, "other_bytes": 4e6, "kernels": 401, "moved_bytes": 12e9}
-    figures["evaluation"] = False
+    figures |= {"evaluation": False, "devices": 1, "launches": 3, "loops": 1}
+    figures |= {"pooling_reads": 2 * 459e6, "atomic_adds": 1}
     named = [line.split()[1] for line in check.excesses("cotel_tacos", figures, True)]
-    assert named == ["other_bytes", "kernels"]
-    assert len(check.excesses("cotel_tacos", figures, False)) == 1
+    assert named == ["other_bytes", "launches", "kernels", "pooling_reads", "atomic_adds"]
+    assert len(check.excesses("cotel_tacos", figures, False)) == 2
+    assert len(check.excesses("viga", figures, True)) == 1
+
+
+def test_poolings_reads_and_atomic_adds_are_counted():
+    program = """\
+%pool (p: bf16[8,4]) -> bf16[3,4] {
+  %p = bf16[8,4]{1,0} parameter(0)
+  %g = bf16[2,4]{1,0} gather(%p, %p), metadata={op_name="a/max_pool_backward/gather"}
+  ROOT %w = bf16[3,4]{1,0} reduce-window(%p, %p), window={size=5x1}, op_name="max_pool_forward"
+}
+
+ENTRY %main (x: bf16[8,4]) -> bf16[8,4] {
+  %x = bf16[8,4]{1,0} parameter(0)
+  %f = bf16[3,4]{1,0} fusion(%x), kind=kLoop, calls=%pool
+  %u = bf16[8,4]{1,0} scatter(%x, %x, %f), unique_indices=true, to_apply=%add
+  ROOT %s = bf16[8,4]{1,0} scatter(%u, %x, %f), to_apply=%add
+}
+"""
+    found = count(program)
+    assert (found.pooling_reads, found.pooling_gradient_reads, found.atomic_adds) == (60, 8, 12)
+
+
+def test_a_steps_launches_are_those_of_the_loops_body():
+    thunks = """\
+000: kCommandBuffer
+    001: kCopy
+002: kWhile
+condition:
+    003: kCustomKernel
+  body:
+    000: kCommandBuffer
+        004: kCustomKernel
+    005: kGemm
+000: kCommandBuffer
+    006: kCopy
+"""
+    assert launches(thunks) == ["CommandBuffer", "Gemm"]
 
 
 @pytest.mark.slow
@@ -73,3 +111,14 @@ def test_the_host_benchmark_reports_every_figure(capsys, monkeypatch):
     figures = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert list(figures) == ["one_step_a_call", "default", "together_8", "validation", "save"]
     assert min(figures.values()) > 0
+
+
+@pytest.mark.slow
+def test_the_streaming_benchmark_reads_each_video_once(capsys):
+    small = {"model.dim": 8, "model.heads": 2, "train.batch_size": 2, "data.max_words": 2}
+    small |= {"data.num_clips": 2, "model.segment_path": False}
+    flags = [f"--config.{name}={value}" for name, value in small.items()]
+    streaming.main([f"--gigabytes={20 * 2 * 4096 * 4 / 1e9}", *flags])
+    figures = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert figures["calls"] == 10 and 0 < figures["waiting_share"] < 1
+    assert len(figures["memory_gb"]) == 4 and min(figures["memory_gb"]) > 0
