@@ -15,11 +15,12 @@ from common.messages import log
 
 FORMAT_VERSION = 1  # Of work directories and sweep folders.
 DEFAULT_RECIPE = "paper"
-# Where the files are and how the work is scheduled, which changes no result. The data may move
-# because it is known by its fingerprint.
+# Where the files are, how they are spelled and how the work is scheduled, which changes no result.
+# The data may move because it is known by its fingerprint.
 RESULT_NEUTRAL_FIELDS = {
     *(f"data.{name}" for name in ("root", "features", "text_features", "word_vectors")),
     *(f"data.{name}" for name in ("text_encoder", "tfds_dir", "cache_dir", "cache_gb")),
+    *(f"data.{name}" for name in ("files", "fields")),
     *(f"train.{name}" for name in ("parallel", "features", "remat", "log_steps", "profile_steps")),
     *(f"train.{name}" for name in ("checkpoint_epochs", "checkpoint_minutes")),
     *(f"train.{name}" for name in ("kernels", "steps_per_call")),
@@ -63,6 +64,8 @@ def shared_defaults(method: str) -> ConfigDict:
             "data": {
                 "name": "custom",
                 "root": "",
+                "files": "",
+                "fields": "",
                 "features": "",
                 "text_features": "",
                 "text_encoder": "",

@@ -28,6 +28,7 @@ from common.reports.render_latex import COLUMNS
 from common.reports.runs import read_folders
 from common.reports.tables import METRICS, RANKING_METRICS
 from common.runtime import files
+from common.scoring.matching import add_file_flags
 from common.scoring.metrics import add_protocol_flags, protocol_of
 
 
@@ -145,6 +146,7 @@ def _parser() -> Parser:
         choices=(*METRICS, *RANKING_METRICS),
         help="of the differences, such as R1@0.5 or mAP (default: mIoU)",
     )
+    add_file_flags(add)
     add_protocol_flags(add)
     add("--our_protocol", action="store_true", help="score by our default even beside a paper")
     add = parser.add_argument_group("output").add_argument

@@ -2,17 +2,24 @@
 
 import contextlib
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import TracebackType
 
 from common.errors import InputError
 
 SHOWN = 8
+NAMED = 40
 GIVE_UP_AFTER = 200
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
 brief = _short.repr
+
+
+def each_of(names: Sequence[object], most: int = NAMED) -> str:
+    """Each in quotes, and past `most` the number of the others."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(brief, names[:most])) + more
 
 
 class Faults(contextlib.AbstractContextManager):

@@ -5,15 +5,16 @@ import functools
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from common.data.annotations import split_files
 from common.data.annotations.examples import read_splits
 from common.data.annotations.split_files import children, listed
+from common.data.faults import NAMED
 from common.data.features import extraction
 from common.data.features.arrays import ARRAY_SUFFIXES, HDF5_SUFFIXES
-from common.data.features.stores import array_files
+from common.data.features.stores import array_files, folder_of
 from common.data.further_tests import is_further_test, left_out_if_faulty
 from common.data.types import USUAL_READING, Example, Reading
 from common.errors import InputError
@@ -132,48 +133,59 @@ def find_files(
     word_vectors: str = "",
     text_only: bool = False,
     with_train: bool = True,
+    files: str = "",
 ) -> Files:
     """Every file that a set needs, or one message with all that is missing and where to get it.
 
     With `text_only`, the annotations and video features come from elsewhere and are not sought.
     Without `with_train`, the set is only to be scored, and any training file is left out.
+    `files` is data.files.
     """
     top = Path(root).expanduser()
-    folder, annotations = (top, {}) if text_only else _find_set(top, name)
-    if not (annotations or text_only or with_train):
-        folder, annotations = _find_set(top, name, needs_train=False)
+    stated = {} if text_only else split_files.parse_files(files)
+    chosen = {split: top / file if file else None for split, file in stated.items()}
+    folder, annotations = (top, {}) if text_only else _find_set(top, name, chosen=chosen)
+    if not (annotations or text_only) and ("train" in chosen or not with_train):
+        folder, annotations = _find_set(top, name, False, chosen)
+    has_splits = bool(annotations or ("train" in chosen if with_train else any(chosen.values())))
     may_be_qvhighlights = name == "qvhighlights" and annotations if with_train else not text_only
     if may_be_qvhighlights and _exists(folder / LABELLED_TEST):
         annotations["test"] = folder / LABELLED_TEST
     checkout = _checkout_features(folder)
-    missing = []
+    missing = [
+        f"data.files has {split}={stated[split]}, and {path} does not exist"
+        for split, path in chosen.items()
+        if path and not _exists(path) and (with_train or split != "train")
+    ]
 
     def locate(field: str, setting: str) -> Path | None:
         if not setting:
             return None
         for base in (top, folder, *checkout, Path()):
-            if _exists(path := base / Path(setting.strip()).expanduser()):
+            if _exists(folder_of(path := base / Path(setting.strip()).expanduser())):
                 return path
         missing.append(f"data.{field} is {setting}, which does not exist")
         return None
 
-    if not annotations and not text_only:
+    if not has_splits and not text_only:
         wanted = "training" if with_train else "val or test"
         cause = f"holds no {wanted} annotations" if _exists(top) else "does not exist"
-        if unread := split_files.lookalikes(top):
-            cause += f" (it has {listed(unread)})"
+        if unread := split_files.unread_files(top):
+            cause += (
+                f" (it has {listed(unread[:NAMED])}, and data.files can say which split each is)"
+            )
         missing.append(f"data.root is {top}, which {cause}")
     text, vectors = locate("text_features", text_features), locate("word_vectors", word_vectors)
     stores = [path for part in features.split(",") if (path := locate("features", part))]
-    if annotations and not stores and not features.strip(", "):
+    if has_splits and not stores and not features.strip(", "):
         stores = _find_features([folder, *checkout, top], text)
         if not stores:
             missing.append(f"{folder} holds no video features")
     if missing:
         advice = guide(name, top, word_vectors) if with_train else _GUIDE_TO_TESTING
         raise InputError("; ".join(missing) + ".\n" + advice)
-    if annotations:
-        annotations = split_files.completed(folder, annotations)
+    if has_splits:
+        annotations = split_files.completed(folder, annotations, chosen)
         if not with_train:
             annotations.pop("train", None)
         if not annotations:
@@ -226,24 +238,34 @@ def _download_command(name: str, folder: Path, default: Path) -> str:
     return f"cotel download {shlex.join([name, *out])}"
 
 
-def _find_set(root: Path, name: str, needs_train: bool = True) -> tuple[Path, dict[str, Path]]:
-    """The set in `root`; or, in a checkout or a folder of several sets, the one that is meant."""
-    find = functools.partial(split_files.find, name=name, needs_train=needs_train)
-    for fallback in (False, True):
-        if annotations := find(root, fallback=fallback):
+def _find_set(
+    root: Path, name: str, needs_train: bool = True, chosen: Collection[str] = ()
+) -> tuple[Path, dict[str, Path]]:
+    """The set in `root`; or, in a checkout or a folder of several sets, the one that is meant.
+
+    A later way to find it counts only where those before it find nothing.
+    """
+    usual = functools.partial(split_files.find, name=name, needs_train=needs_train, chosen=chosen)
+    fallback = functools.partial(usual, fallback=True)
+    among_words = functools.partial(
+        split_files.find_among_words, needs_train=needs_train, chosen=chosen
+    )
+    in_checkouts = ["data", "dataset", "data/dataset"]
+    ways: list[tuple[Callable[[Path], dict[str, Path]], list[str]]] = [
+        (usual, ["", "data"]),
+        (fallback, ["", *in_checkouts]),
+        (among_words, in_checkouts if name == "custom" else ["", *in_checkouts]),
+    ]
+    for find, parents in ways:
+        if annotations := find(root):
             return root, annotations
-        parents = ["", "data", "dataset", "data/dataset"] if fallback else ["", "data"]
         folders = [
             folder
-            for parent in parents
+            for parent in ([] if "train" in chosen else parents)
             for folder in children(root / parent)
             if name == "custom" or _plain(folder.name) in _FOLDER_NAMES[name]
         ]
-        sets = {
-            folder: found
-            for folder in folders
-            if (found := find(folder) or find(folder, fallback=fallback))
-        }
+        sets = {folder: found for folder in folders if (found := usual(folder) or find(folder))}
         if len(sets) > 1:
             raise InputError(f"{root} holds several sets; set data.root to one of {listed(sets)}")
         if sets:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from common.data import assembly, cache, layouts, roots, splitting
-from common.data.annotations import columns
+from common.data.annotations import columns, names, split_files
 from common.data.faults import Faults
 from common.data.features.stacking import Splits
 from common.data.further_tests import is_further_test, left_out_if_faulty
@@ -34,6 +34,8 @@ _OPTIONAL_FIELDS = {
     "own_rate": False,
     "cache_gb": np.inf,
     "columns": "",
+    "fields": "",
+    "files": "",
 }
 
 
@@ -45,11 +47,11 @@ def load_dataset(
 ) -> Dataset:
     """Reads and checks a whole set. The last three are a stored run's, if there is one."""
     load = functools.partial(_load, _checked_settings(data), lexicon, feature_dim)
-    with_one_point = functools.partial(load, one_point=True)
+    as_released = functools.partial(load, as_released=True)
     try:
-        dataset = dataclasses.replace(load(), with_one_point=with_one_point)
+        dataset = dataclasses.replace(load(), as_released=as_released)
     except InputError:
-        if begun := _as_released(with_one_point, fingerprint):
+        if begun := _as_released(as_released, fingerprint):
             return begun
         raise
     return as_begun(dataset, fingerprint)
@@ -77,22 +79,23 @@ def dataset_from_arrays(
         )
     load = functools.partial(_from_arrays, data, videos, splits)
     dataset = load()
-    if any("points" in row for split in splits.values() for row in split):  # It holds the arrays.
-        return dataclasses.replace(dataset, with_one_point=functools.partial(load, one_point=True))
+    later = {"points", "glance", "glances"}  # Only then, as it holds on to the arrays.
+    if any(later & row.keys() for split in splits.values() for row in split):
+        return dataclasses.replace(dataset, as_released=functools.partial(load, as_released=True))
     return dataset
 
 
 def as_begun(dataset: Dataset, fingerprint: str) -> Dataset:
-    """`dataset`, without its `points` if a run with this fingerprint began without them."""
-    if dataset.fingerprint == fingerprint or not dataset.with_one_point:
+    """`dataset`, as a release read it, if a run with this fingerprint began so."""
+    if dataset.fingerprint == fingerprint or not dataset.as_released:
         return dataset
-    return _as_released(dataset.with_one_point, fingerprint) or dataset
+    return _as_released(dataset.as_released, fingerprint) or dataset
 
 
-def annotations_of(data: ConfigDict, one_point: bool = False) -> Splits:
+def annotations_of(data: ConfigDict, as_released: bool = False) -> Splits:
     """Train, val and any test, as `load_dataset` has them. No features are read."""
     data = _checked_settings(data)
-    sources = _read(data, Reading(one_point=one_point), needs_vectors=False)
+    sources = _read(data, _reading(data, as_released)._replace(columns=()), needs_vectors=False)
     return splitting.arrange(sources, data.val_share).usual.splits
 
 
@@ -128,8 +131,9 @@ def _as_released(load: Callable[[], Dataset], fingerprint: str) -> Dataset | Non
     if dataset.fingerprint != fingerprint:
         return None
     log.warning(
-        "warning: this run began without the annotations' `points` or earlier clicks, so they are "
-        "not read. A new run reads them"
+        "warning: this run began without some of what its annotations hold, such as `points`, "
+        "`glances` or merged cells, and goes on with them as that release read them. A new run "
+        "reads them whole"
     )
     return dataset
 
@@ -138,10 +142,10 @@ def _load(
     data: ConfigDict,
     lexicon: Lexicon | None,
     feature_dim: int | None,
-    one_point: bool = False,
+    as_released: bool = False,
     with_train: bool = True,
 ) -> Dataset:
-    reading = Reading(columns.parse_names(data.columns), one_point)
+    reading = _reading(data, as_released)
     sources = _read(data, reading, _needs_vectors(data, lexicon), with_train)
     dataset = _built(data, sources, lexicon, feature_dim, left_out_if_faulty)
     cache.trim(cache.cache_folder(data.cache_dir), 1e9 * data.cache_gb)
@@ -149,11 +153,15 @@ def _load(
 
 
 def _from_arrays(
-    data: ConfigDict, videos: Mapping, splits: Mapping, one_point: bool = False
+    data: ConfigDict, videos: Mapping, splits: Mapping, as_released: bool = False
 ) -> Dataset:
-    reading = Reading(columns.parse_names(data.columns), one_point)
+    reading = _reading(data, as_released)
     source = Reader(data, reading, _needs_vectors(data, None)).from_arrays(videos, splits)
     return _built(data, {"": source}, None, None, contextlib.nullcontext)
+
+
+def _reading(data: ConfigDict, as_released: bool) -> Reading:
+    return Reading(columns.parse_names(data.columns), as_released, names.parse_fields(data.fields))
 
 
 def _checked_settings(data: ConfigDict, reads_files: bool = True) -> ConfigDict:
@@ -172,7 +180,9 @@ def _checked_settings(data: ConfigDict, reads_files: bool = True) -> ConfigDict:
                 "--config.data.text_encoder="
             )
         with faults.at():
-            columns.parse_names(data.columns)
+            _reading(data, as_released=False)
+        with faults.at():
+            split_files.parse_files(data.files)
         if reads_files and not (data.root or data.tfds_dir or data.name == "demo"):
             faults.add("data.root is not set; pass --config.data.root=FOLDER (see docs/data.md)")
     return data

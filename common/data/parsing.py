@@ -2,6 +2,7 @@
 
 import collections
 import io
+import itertools
 import json
 import math
 import re
@@ -55,7 +56,7 @@ def parse_json(text: str, **options: Any) -> Any:
         raise InputError("malformed JSON (nested too deeply, or an endless number)") from None
 
 
-def read_json(path: Path, expected: str) -> Any:
+def read_json(path: Path, expected: str = "") -> Any:
     """A file that is one JSON value. `expected` ends the message if it is not."""
     text = io.StringIO()
     for line in read_lines(path, MAX_JSON_BYTES):
@@ -65,7 +66,7 @@ def read_json(path: Path, expected: str) -> Any:
     try:
         return parse_json(text.getvalue(), object_pairs_hook=_without_repeats)
     except InputError as error:
-        raise InputError(f"{path}: {error}; {expected}") from None
+        raise InputError(f"{path}: {error}{expected and '; '}{expected}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -85,6 +86,36 @@ def json_objects(path: Path, faults: Faults) -> Iterator[tuple[str, dict[str, An
                 if not isinstance(fields, dict):
                     raise InputError("each line must be one JSON object, {...}")
                 yield where, fields
+
+
+def json_values(path: Path, faults: Faults) -> Iterator[tuple[str, Any]]:
+    """`json_objects`, or the file's one value. Either is often saved under the other's suffix."""
+    starts = (line.strip() for line in read_lines(path, MAX_JSON_BYTES) if not line.isspace())
+    first, second = itertools.islice(itertools.chain(starts, ["", ""]), 2)
+    may_be_one = path.suffix.lower() == ".json" or first.startswith("[") or first == "{"
+    if first and may_be_one and not (second and _is_json(first)):
+        return iter([(str(path), read_json(path))])
+    return json_objects(path, faults)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        parse_json(text)
+    except InputError:
+        return False
+    return True
+
+
+def parse_pairs(setting: str, name: str, example: str) -> dict[str, str]:
+    """A config field such as a=b,c=d."""
+    pairs: dict[str, str] = {}
+    for item in filter(str.strip, setting.split(",")):
+        left, sign, right = (part.strip().strip("'\"") for part in item.partition("="))
+        if not (left and sign) or left in pairs:
+            cause = "twice" if left in pairs else f"and takes pairs such as {example}"
+            raise InputError(f"{name} has {brief(left or item)} {cause}")
+        pairs[left] = right
+    return pairs
 
 
 def is_blank(value: object) -> bool:

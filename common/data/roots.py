@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from common.data.features.stores import folder_of
 from common.data.further_tests import is_further_test
 from common.data.types import MAX_FOLDERS
 from common.errors import InputError
@@ -88,4 +89,5 @@ def _relative(setting: str, roots: Sequence[str], folders: Sequence[str]) -> str
 
 
 def exists(path: str) -> bool:
-    return bool(path) and os.access(os.path.expanduser(path), os.F_OK)  # noqa: PTH111
+    """A kind of features, such as features/VID_rgb.npy, exists where its folder does."""
+    return bool(path) and os.access(folder_of(Path(os.path.expanduser(path))), os.F_OK)  # noqa: PTH111

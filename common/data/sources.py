@@ -89,6 +89,7 @@ class Reader:
             self._word_vectors,
             text_only,
             self._with_train,
+            data.files,
         )
 
     def _chosen(self, splits: Splits, advice: str) -> Splits:

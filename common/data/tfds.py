@@ -23,6 +23,7 @@ import numpy as np
 
 from common.data import cache, layouts
 from common.data.annotations.columns import parse_names
+from common.data.annotations.names import parse_fields
 from common.data.faults import Faults
 from common.data.features import arrays
 from common.data.features.stores import Reader, Store, checked_videos, find_keys, open_store
@@ -48,12 +49,20 @@ class CustomMoments(tfds.core.GeneratorBasedBuilder):
     SET = "custom"
 
     def __init__(
-        self, *, root: str | Path, features: str = "", columns: str = "", data_dir: str | Path
+        self,
+        *,
+        root: str | Path,
+        features: str = "",
+        columns: str = "",
+        fields: str = "",
+        files: str = "",
+        data_dir: str | Path,
     ) -> None:
         """Reads and checks everything, because the schema needs the features' widths and type."""
-        files = layouts.find_files(self.SET, str(root), features)
-        self._splits = files.read_annotations(self.SET, Reading(parse_names(columns)))
-        self._stores = [open_store(path) for path in files.features]
+        found = layouts.find_files(self.SET, str(root), features, files=files)
+        reading = Reading(parse_names(columns), fields=parse_fields(fields))
+        self._splits = found.read_annotations(self.SET, reading)
+        self._stores = [open_store(path) for path in found.features]
         self._widths, self._dtype = _survey(self._stores, self._splits)
         super().__init__(data_dir=Path(data_dir).absolute(), file_format="array_record")
 
@@ -137,13 +146,22 @@ class QvhighlightsMoments(CustomMoments):
 BUILDERS = {builder.SET: builder for builder in (CustomMoments, *CustomMoments.__subclasses__())}
 
 
-def prepare(name: str, root: str | Path, out: Path, features: str = "", columns: str = "") -> Path:
+def prepare(
+    name: str,
+    root: str | Path,
+    out: Path,
+    features: str = "",
+    columns: str = "",
+    fields: str = "",
+    files: str = "",
+) -> Path:
     """Writes the set under `out`, and returns its folder."""
     builder = BUILDERS[name]
     if os.access(folder := out / builder.name / str(builder.VERSION), os.F_OK):
         raise InputError(f"{folder} is already prepared; remove it to prepare it again")
+    settings = {"features": features, "columns": columns, "fields": fields, "files": files}
     try:
-        builder(root=root, features=features, columns=columns, data_dir=out).download_and_prepare(
+        builder(root=root, data_dir=out, **settings).download_and_prepare(
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )
     except OSError as error:
@@ -298,14 +316,16 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m common.data.tfds", description=prepare.__doc__)
     parser.add_argument("--name", choices=BUILDERS, default="custom", help="as data.name")
     parser.add_argument("--root", required=True, help="as data.root")
-    parser.add_argument("--features", default="", help="as data.features")
+    for field in ("features", "fields", "files"):
+        parser.add_argument(f"--{field}", default="", help=f"as data.{field}")
     parser.add_argument("--columns", default="", help="those that data.columns may name")
     parser.add_argument("--out", type=Path, required=True, help="becomes data.tfds_dir")
     flags = parser.parse_args(argv)
     show_messages()
     with reported(), contextlib.redirect_stdout(sys.stderr):
         out = flags.out.expanduser()
-        folder = prepare(flags.name, flags.root, out, flags.features, flags.columns)
+        settings = flags.features, flags.columns, flags.fields, flags.files
+        folder = prepare(flags.name, flags.root, out, *settings)
     print(folder)
 
 

@@ -1,8 +1,9 @@
 """What the data layer hands to the methods, and the limits on what it reads."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -38,6 +39,7 @@ class Row:
     origin: str = "custom"
     # What else the format has for the sentence, which only `data.columns` reads.
     extra: dict[str, Any] = dataclasses.field(default_factory=dict)
+    unread: tuple[str, ...] = ()  # The names of its file's fields that are not read.
 
     @property
     def place_in_file(self) -> str:
@@ -45,10 +47,14 @@ class Row:
 
 
 class Reading(NamedTuple):
-    """The `columns` to read in training rows; and whether to ignore `points`, as releases did."""
+    """The `columns` to read in training rows, and the user's name for any of our `fields`.
+
+    `as_released` leaves out what the releases did, such as `points`, for a run that began then.
+    """
 
     columns: tuple[str, ...] = ()
-    one_point: bool = False
+    as_released: bool = False
+    fields: Mapping[str, str] = MappingProxyType({})
 
 
 USUAL_READING = Reading()
@@ -157,8 +163,8 @@ class Dataset:
     word_vectors: Path | None = None  # Where the file was found.
     # Of a further test from one of several folders: what its ids begin with in the other splits.
     id_prefix: str = ""
-    # Reads it again without `points`, for a run that began under a release that ignored those.
-    with_one_point: Callable[[], "Dataset"] | None = None
+    # Reads it again with `Reading.as_released`.
+    as_released: Callable[[], "Dataset"] | None = None
 
     def holding(self, split: str) -> "Dataset":
         """The set whose clips and lexicon that split's rows point into."""

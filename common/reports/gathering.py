@@ -16,9 +16,9 @@ from common.reports.options import Options
 from common.reports.papers import benchmarks
 from common.reports.queries import Annotations, AnsweredQueries, read_truth, rescored
 from common.reports.runs import SavedRun, Trial, reading
-from common.scoring import baselines, metrics, predictions
+from common.scoring import baselines, matching, metrics, predictions
+from common.scoring.matching import Match
 from common.scoring.metrics import DEFAULT_PROTOCOL, Protocol
-from common.scoring.predictions import Match
 
 NAMED = 5  # The qids that a refusal gives of each fault.
 RULE_PREFIX = "no video: "
@@ -46,7 +46,7 @@ def gather(trials: Sequence[Trial], options: Options, with_rules: bool) -> list[
     of_runs = [_of_runs(groups, options.protocol) for groups in grouped]
     comparisons = list(of_runs)
     for path in options.annotations:
-        truth = Annotations(predictions.read_annotations(path))
+        truth = Annotations(predictions.read_annotations(path, fields=options.fields))
         known = {split.digest for each in comparisons for split in each.truth.values()}
         if truth.digest not in known:
             name = "/".join(path.resolve().parts[-2:])
@@ -54,7 +54,7 @@ def gather(trials: Sequence[Trial], options: Options, with_rules: bool) -> list[
             comparisons.append(Comparison(name, {"test": truth}, [], protocol))
     taken = {group.label for groups in grouped for group in groups}
     for name, paths in _file_rows(options, taken).items():
-        _add_files(comparisons, name, paths, is_named=name in options.rows)
+        _add_files(comparisons, name, paths, options)
     if with_rules:
         for comparison in of_runs:
             _add_rules(comparison)
@@ -111,15 +111,22 @@ def _file_rows(options: Options, taken: set[str]) -> dict[str, list[Path]]:
 
 
 def _add_files(
-    comparisons: Sequence[Comparison], name: str, paths: Sequence[Path], is_named: bool
+    comparisons: Sequence[Comparison], name: str, paths: Sequence[Path], options: Options
 ) -> None:
     """The files on one split are the row's seeds there. Other data sets get a row of that name."""
     groups: dict[Comparison, PredictionGroup] = {}
+    is_named = name in options.rows
     for path in paths:
-        for comparison, split, match in _places(path, comparisons):
+        for comparison, split, match in _places(path, comparisons, options):
             group = groups.setdefault(comparison, PredictionGroup(name, is_named=is_named))
             group.files.add(path.resolve())
             group.add(split, *_scored(path, match, comparison.truth[split], comparison.protocol))
+            if match.missing:
+                group.note = (
+                    f"{group.note} {name} has no prediction in {path.name} for "
+                    f"{len(match.missing):,} of {len(match.examples):,} {split} queries, which "
+                    "count as misses."
+                ).lstrip()
     for comparison, group in groups.items():
         comparison.groups.append(group)
 
@@ -127,7 +134,9 @@ def _add_files(
 def _scored(
     path: Path, match: Match, examples: Annotations, protocol: Protocol
 ) -> tuple[AnsweredQueries, metrics.Metrics]:
-    seconds, results = predictions.score_match(path, match, protocol)
+    if not matching.has_windows(match):
+        raise InputError(f"{path} has no pred_relevant_windows; cotel score scores saliency alone")
+    seconds, results = matching.score_match(path, match, protocol)
     return AnsweredQueries(examples, seconds[:, 0], None, protocol, lambda: seconds), results
 
 
@@ -148,18 +157,23 @@ class _Place(NamedTuple):
 
     @property
     def agreeing(self) -> int:
-        return len(self.match.pairs) - len(self.match.other_video)
+        match = self.match
+        return len(match.pairs) - len(match.other_video) - len(match.other_sentence)
 
     @property
     def faults(self) -> int:
-        return len(self.match.missing) + len(self.match.extra) + len(self.match.other_video)
+        return len(self.match.examples) - self.agreeing + len(self.match.extra)
+
+    @property
+    def only_lacks_some(self) -> bool:
+        return bool(self.match.pairs) and self.faults == len(self.match.missing)
 
 
-def _places(path: Path, comparisons: Sequence[Comparison]) -> list[_Place]:
+def _places(path: Path, comparisons: Sequence[Comparison], options: Options) -> list[_Place]:
     """In each comparison, at most one split. Raises InputError where there is none."""
-    lines = predictions.read_predictions(path)
+    lines = predictions.read_predictions(path, options.fields)
     places = [
-        _Place(comparison, split, predictions.match_predictions(lines, comparison.truth[split]))
+        _Place(comparison, split, matching.match_predictions(lines, comparison.truth[split]))
         for comparison in comparisons
         for split in sorted(comparison.truth, key=lambda split: (split == "val", split))
     ]
@@ -169,11 +183,15 @@ def _places(path: Path, comparisons: Sequence[Comparison]) -> list[_Place]:
             "or --annotations=FILE"
         )
     exact = [place for place in places if not place.faults]
+    if not exact and options.allow_missing:
+        exact = [place for place in places if place.only_lacks_some]
     if not exact:
         nearest = max(places, key=lambda place: (place.agreeing, -place.faults))
+        advice = ". --allow_missing counts each as a miss" if nearest.only_lacks_some else ""
+        advice += f". {matching.OTHER_SENTENCE}" if nearest.match.other_sentence else ""
         raise InputError(
             f"{path} must answer exactly the queries of one split. Of the {nearest}, "
-            + _faults(nearest.match)
+            f"{_faults(nearest.match)}{advice}"
         )
     first: dict[Comparison, _Place] = {}
     for place in exact:
@@ -195,6 +213,7 @@ def _faults(match: Match) -> str:
         "it misses": match.missing,
         "it adds": list(map(str, match.extra)),
         "it names another video for": [example.qid for example, _ in match.other_video],
+        "it has another sentence for": [example.qid for example, _ in match.other_sentence],
     }
     return "; ".join(f"{kind} {counted(qids)}" for kind, qids in kinds.items() if qids)
 

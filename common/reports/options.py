@@ -30,6 +30,8 @@ class Options:
     latex_caption: str | None = None
     queries: Sequence[int | str] = ()
     figure_width: float = 3.25  # Inches. It is a column's in most two-column papers.
+    allow_missing: bool = False
+    fields: str = ""
 
 
 DEFAULT_OPTIONS = Options()

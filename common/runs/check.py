@@ -18,7 +18,8 @@ RATE, COLUMN = "rows a second", "column "
 
 def describe(dataset: Dataset, windows_fraction: Float[np.ndarray, "proposals 2"] | None) -> str:
     """Counts, moment lengths, word coverage, shared videos, and the scores that bound a model's."""
-    videos, clips, dim = dataset.clips.shape
+    _, clips, dim = dataset.clips.shape  # A long video's sections are rows there too.
+    videos = len({row for split in dataset.splits.values() for row in split.video.tolist()})
     splits = dataset.all_splits
     columns = {name: _facts(split, dataset.holding(name)) for name, split in splits.items()}
     sections = [

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from common.config import overridden
 from common.data import assembly, layouts, load, roots, sections
+from common.data.annotations import split_files
 from common.data.features import arrays
 from common.data.text import words
 from common.data.types import UNKNOWN, Dataset, Example, Lexicon
@@ -96,6 +97,11 @@ def _in_new_root(record: Record, config: ConfigDict, flags: Collection[str]) -> 
     """What the run recorded of its old place must not lead back there."""
     data, folders = config.data, roots.split(config.data.root)
     changes = roots.own_features(data, roots.split(record["data"]["root"]), folders)
+    changes["files"] = ",".join(
+        f"{split}={file}"
+        for split, file in split_files.parse_files(data.files).items()
+        if all(roots.exists(f"{folder}/{file}") for folder in folders)
+    )
     if data.name == "demo":
         changes["name"] = "custom"
     if data.tfds_dir and layouts.has_annotations(folders[0]):  # Else it only has the text.
@@ -106,15 +112,15 @@ def _in_new_root(record: Record, config: ConfigDict, flags: Collection[str]) -> 
 
 def _is_own_set(saved: SavedModel, data: ConfigDict) -> bool:
     """Whether it is the run's own, in another place. A work directory's may have been edited."""
-    for one_point in (False, True):
+    for as_released in (False, True):
         with contextlib.suppress(InputError), load.quietly():
             if val := _saved_val(saved):
-                splits = load.annotations_of(data, one_point).values()
+                splits = load.annotations_of(data, as_released).values()
                 return val <= _sentences(example for split in splits for example in split)
             if saved.file and saved.file.training.val:  # It spares reading another set's train.
-                found = _sentences(load.annotations_of(data, one_point)["val"])
+                found = _sentences(load.annotations_of(data, as_released)["val"])
                 if exported.sentences_digest(found) != saved.file.training.val:
-                    return False
+                    continue
             fingerprint = saved.record["data_fingerprint"]
             return bool(fingerprint) and _load_whole(saved, data).fingerprint == fingerprint
     return False

@@ -1,37 +1,37 @@
-"""Prediction files, which are JSON Lines of ranked windows in seconds.
-
-They are written, read, matched to their annotations and scored here.
-"""
+"""Writes and reads prediction files, which have each query's ranked windows in seconds."""
 
 import dataclasses
 import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from common import spans
 from common.data import layouts, plausibility
+from common.data.annotations import json_rows, names
 from common.data.annotations.examples import has_label, read_splits
-from common.data.faults import Faults, brief
+from common.data.annotations.names import PRED_END, PRED_SALIENCY, PRED_START, PRED_WINDOWS
+from common.data.faults import Faults, brief, each_of
 from common.data.features import extraction
-from common.data.ids import composed, video_key
 from common.data.parsing import (
     is_blank,
-    json_objects,
+    json_values,
     parse_name,
     parse_number,
     parse_qid,
     parse_seconds,
 )
-from common.data.types import Example
+from common.data.types import Example, Reading, Row
 from common.errors import InputError
 from common.messages import log
-from common.scoring.metrics import MOST_WINDOWS, NO_WINDOW, Metrics, Protocol, score_ranking
-from common.scoring.saliency import highlight_metrics, on_highlight_clips
+from common.scoring.metrics import NO_WINDOW
+from common.scoring.saliency import on_highlight_clips
+
+_EXAMPLE = '{"qid": 7, "pred_relevant_windows": [[2.1, 8.0, 0.93]]}'
 
 
 class Located(NamedTuple):
@@ -53,6 +53,11 @@ class Prediction:
     saliency: Float[np.ndarray, "highlight_clips"] | None = dataclasses.field(
         default=None, compare=False
     )
+    query: str | None = dataclasses.field(default=None, compare=False)
+    first_score: float | None = dataclasses.field(default=None, compare=False)
+    # Whether its file has these at all.
+    has_qids: bool = True
+    has_windows: bool = True
 
 
 def prediction_lines(
@@ -73,29 +78,76 @@ def prediction_lines(
     return lines
 
 
-def read_predictions(path: Path) -> dict[int | str, Prediction]:
-    """Each qid's prediction. The order of the windows ranks them, whatever their scores."""
+def read_predictions(path: Path, fields: str = "") -> dict[int | str, Prediction]:
+    """Each qid's prediction. The order of the windows ranks them, whatever their scores.
+
+    `fields` is as data.fields. In a file with no qids, each line's place stands in for one.
+    """
     predictions: dict[int | str, Prediction] = {}
     unsorted = 0
     with Faults() as faults:
-        for where, fields in json_objects(path, faults):
-            with faults.at(where):
-                qid, vid = parse_qid(fields.get("qid")), fields.get("vid")
+        rows, chosen = _rows(path, names.parse_fields(fields), faults)
+        has_qids, has_windows = "qid" in chosen, bool({PRED_WINDOWS, PRED_START} & chosen.keys())
+        for row in rows:
+            with faults.at(row.where):
+                qid = parse_qid(row.fields.get("qid")) if has_qids else row.where
                 if qid in predictions:
                     first = predictions[qid].where.rpartition(", ")[2]
                     raise InputError(f"qid {brief(qid)} is repeated; it is first at {first}")
-                windows, scores = _windows(fields.get("pred_relevant_windows"))
+                windows, scores = _windows(row.fields) if has_windows else ((), [])
                 unsorted += scores != sorted(scores, reverse=True)
-                vid = None if is_blank(vid) else parse_name(vid, "vid")
-                saliency = _saliency(fields.get("pred_saliency_scores"))
-                predictions[qid] = Prediction(where, vid, windows, saliency)
+                vid, query = (row.fields.get(name) for name in ("vid", "query"))
+                predictions[qid] = Prediction(
+                    row.where,
+                    None if is_blank(vid) and has_qids else parse_name(vid, "vid"),
+                    windows,
+                    _saliency(row.fields.get(PRED_SALIENCY)),
+                    query if isinstance(query, str) and query.strip() else None,
+                    scores[0] if scores else None,
+                    has_qids,
+                    has_windows,
+                )
     if unsorted:
         log.warning(f"{path}: lines whose scores do not fall, ranked as written: {unsorted:,}")
+    if rows and rows[0].unread:
+        log.warning(f"{path}: {names.unread_flaw(rows[0].unread)}")
     return predictions
 
 
+def _rows(
+    path: Path, fields: Mapping[str, str], faults: Faults
+) -> tuple[list[Row], dict[str, str]]:
+    """With the file's name for each field."""
+    values = [(where, _compact(value)) for where, value in json_values(path, faults)]
+    marks = (PRED_WINDOWS, PRED_SALIENCY, PRED_START)
+    kind = json_rows.Kind(names.of_predictions(fields), None, marks, (), _EXAMPLE)
+    rows, _, chosen = json_rows.parse(path, values, kind, faults)
+    if rows and "qid" not in chosen and not {"vid", "query"} <= chosen.keys():
+        raise InputError(
+            f"{path}: a prediction needs its qid, or its vid and query. The fields here are "
+            f"{each_of([*chosen.values(), *rows[0].unread])}, and --fields takes other names"
+        )
+    # Beside an answer, a field such as `timestamps` is the truth, and would score 100.
+    field = PRED_WINDOWS if PRED_WINDOWS in chosen else PRED_START
+    windows = chosen.get(field)
+    answers = [x for x in (*chosen.values(), *(rows[0].unread if rows else ())) if "pred" in x]
+    if windows and answers and "pred" not in windows and field not in fields:
+        raise InputError(
+            f"{path}: it has {brief(windows)} and {each_of(answers)}. Say which has the predicted "
+            f"windows with --fields={PRED_WINDOWS}=NAME"
+        )
+    return rows, chosen
+
+
+def _compact(value: Any) -> Any:
+    """Most of a file is its saliency, which takes a quarter of the memory as an array."""
+    if isinstance(value, dict) and isinstance(value.get(PRED_SALIENCY), list):
+        value[PRED_SALIENCY] = _saliency(value[PRED_SALIENCY])
+    return value
+
+
 def _saliency(scores: object) -> Float[np.ndarray, "highlight_clips"] | None:
-    if not isinstance(scores, list) or not scores:
+    if not isinstance(scores, list | np.ndarray) or not len(scores):
         return None
     try:
         array = np.array(scores, float)
@@ -104,7 +156,16 @@ def _saliency(scores: object) -> Float[np.ndarray, "highlight_clips"] | None:
     return array if array.ndim == 1 and np.isfinite(array).all() else None
 
 
-def _windows(ranked: object) -> tuple[tuple[tuple[float, float], ...], list[float]]:
+def _windows(fields: Mapping[str, Any]) -> tuple[tuple[tuple[float, float], ...], list[float]]:
+    """One window needs no list around it, and null is no answer."""
+    if PRED_WINDOWS in fields:
+        ranked = [] if fields[PRED_WINDOWS] is None else fields[PRED_WINDOWS]
+    elif PRED_START in fields:
+        ranked = [] if fields[PRED_START] is None else [fields[PRED_START], fields.get(PRED_END)]
+    else:
+        raise InputError(f"{PRED_WINDOWS} is missing")
+    if isinstance(ranked, list) and ranked and not isinstance(ranked[0], list):
+        ranked = [ranked]
     if not isinstance(ranked, list) or any(
         not isinstance(window, list) or len(window) not in (2, 3) for window in ranked
     ):
@@ -115,65 +176,15 @@ def _windows(ranked: object) -> tuple[tuple[tuple[float, float], ...], list[floa
     return windows, [parse_number(w[2], "score") for w in ranked if len(w) == 3]
 
 
-def read_annotations(path: Path, clip: bool = True) -> list[Example]:
+def read_annotations(path: Path, clip: bool = True, fields: str = "") -> list[Example]:
     """A user's file to score against, in any of the annotation formats."""
     durations = extraction.durations(layouts.extracted_near(path))
-    examples = read_splits({"test": path}, measured=durations, clip=clip)["test"]
+    reading = Reading(fields=names.parse_fields(fields))
+    examples = read_splits({"test": path}, measured=durations, clip=clip, reading=reading)["test"]
     if not any(map(has_label, examples)):
         raise InputError(f"{path}: no row has a window or a point to score against")
     plausibility.warn_of_labels([(path, examples)])
     return examples
-
-
-class Match(NamedTuple):
-    """A prediction file against some annotations. `pairs` is in the annotations' order."""
-
-    pairs: list[tuple[Example, Prediction]]
-    missing: list[int | str]  # The qids that only the annotations have.
-    extra: list[int | str]  # Those that only the file has.
-    other_video: list[tuple[Example, Prediction]]  # The pairs that disagree on the video.
-
-
-def match_predictions(
-    predictions: Mapping[int | str, Prediction], examples: Sequence[Example]
-) -> Match:
-    """By qid, whichever form its accents have."""
-    qids = {example.qid for example in examples}
-    unanswered = {composed(str(qid)): qid for qid in qids - predictions.keys()}
-    by_qid = {
-        qid if qid in qids else unanswered.pop(composed(str(qid)), qid): line
-        for qid, line in predictions.items()
-    }
-    pairs = [(example, by_qid[example.qid]) for example in examples if example.qid in by_qid]
-    return Match(
-        pairs,
-        missing=[example.qid for example in examples if example.qid not in by_qid],
-        extra=[qid for qid in by_qid if qid not in qids],
-        other_video=[(e, line) for e, line in pairs if not _may_be_of(line, e.vid)],
-    )
-
-
-def _may_be_of(line: Prediction, vid: str) -> bool:
-    return not line.vid or line.vid == vid or video_key(line.vid) == video_key(vid)
-
-
-def score_match(
-    path: Path, match: Match, protocol: Protocol
-) -> tuple[Float[np.ndarray, "examples ranks 2"], Metrics]:
-    """The file's windows and its metrics. The highlight metrics need each rated line's saliency."""
-    ranked = [line.windows[:MOST_WINDOWS] for _, line in match.pairs]
-    flat = np.reshape([window for windows in ranked for window in windows], (-1, 2))
-    seconds = padded(flat, list(map(len, ranked)), MOST_WINDOWS)
-    start, end = seconds[:, 0].T
-    if empty := int(np.sum(start >= end)):
-        log.warning(f"{path}: first windows absent, reversed or empty: {empty:,}")
-    examples = [example for example, _ in match.pairs]
-    metrics = score_ranking(seconds, examples, protocol)
-    rated = [example for example in examples if example.ratings]
-    clips = [line.saliency for e, line in match.pairs if e.ratings and line.saliency is not None]
-    if len(clips) == len(rated):
-        metrics |= highlight_metrics(clips, rated)
-    return seconds, metrics
 
 
 def padded(

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -111,3 +113,81 @@ def test_missing_features_say_where_they_are_published(tmp_path):
     message = refusal(load, root, name="tacos")
     assert "holds no video features" in message and "2D-TAN" in message
     assert "data.features is c3d, which does not exist" in refusal(load, root, features="c3d")
+
+
+def by_video(vid, **more):
+    video = {"duration": 30, "timestamps": [[2, 9]], "sentences": ["sits"]}
+    return json.dumps(dict.fromkeys(vid, video | more))
+
+
+def vids(dataset):
+    return {name: "".join(e.vid for e in x.examples) for name, x in dataset.all_splits.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "train", "test"),
+    [
+        ("charades_sta", "dataset/Charades_STA", "glance_charades_train", "charades_test"),
+        ("tacos", "dataset/TACoS", "glance_train", "test"),
+        ("activitynet", "data/activitynet", "train_data", "test_data"),
+    ],
+)
+def test_d3gs_and_cpls_files_load_under_their_own_names(tmp_path, name, folder, train, test):
+    write(tmp_path / folder / f"{train}.json", by_video("ab", glances=[3]))
+    write(tmp_path / folder / f"{test}.json", by_video("c"))
+    write_features(tmp_path / folder / "features", "abc")
+    dataset = load(tmp_path / folder)
+    assert list(vids(dataset)) == ["train", "val", "test"] and vids(dataset)["test"] == "c"
+    assert dataset.splits["train"].examples[0].point == 3
+    assert vids(load(tmp_path, name=name)) == vids(dataset)
+
+
+@pytest.fixture
+def charades_cg(tmp_path):
+    files = ("train", "val", "test_trivial", "novel_composition", "novel_word")
+    for name, vid in zip(files, "abcde", strict=True):
+        write(tmp_path / f"{name}.json", by_video(vid))
+    write_features(tmp_path / "features", "abcde")
+    return tmp_path
+
+
+def test_charades_cg_has_three_test_splits(charades_cg, messages):
+    tests = {"test_novel_composition": "d", "test_novel_word": "e", "test_trivial": "c"}
+    assert vids(load(charades_cg)) == {"train": "a", "val": "b", **tests}
+    write(charades_cg / "test_novel_word.json", by_video("c"))
+    assert vids(load(charades_cg))["test_novel_word"] == "c"
+    assert f"not read: {charades_cg / 'novel_word.json'}" in messages.text
+
+
+def test_the_config_chooses_any_splits_file(charades_cg, messages):
+    (charades_cg / "train.json").rename(charades_cg / "first.json")
+    assert "first.json" in refusal(load, charades_cg)
+    write(charades_cg / "val.csv", "")
+    files = "train=first.json, val=val.json, test=test_trivial.json, test_word=novel_word.json"
+    dataset = load(charades_cg, files=files + ",test_novel_composition=")
+    assert vids(dataset) == {"train": "a", "val": "b", "test": "c", "test_word": "e"}
+    assert "novel_composition.json" in messages.text.partition("not read")[2]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ("test=absent.json", "absent.json does not exist"),
+        ("novel=val.jsonl", "not train, val, test or test_name"),
+        ("test=../set/val.jsonl", "within data.root"),
+        ("val.jsonl", "pairs such as"),
+    ],
+)
+def test_a_wrong_choice_of_files_is_refused(root, files, cause):
+    assert cause in refusal(load, root, files=files)
+
+
+def test_suffixes_of_the_feature_files_are_offered_as_kinds(root):
+    for suffix, dim in (("rgb", 6), ("flow", 2), ("fps", 1), ("timestamps_ms", 1)):
+        write_features(root / "i3d", [f"{vid}_{suffix}" for vid in "abcd"], dim=dim)
+    kinds = f"{root}/i3d/VID_flow.npy, {root}/i3d/VID_rgb.npy"
+    assert f"kinds of features: {kinds}. Choose" in refusal(load, root, features="i3d")
+    assert load(root, features="i3d/VID_rgb.npy").fingerprint == load(root).fingerprint
+    assert load(root, features=kinds).clips.shape[2] == 8
+    (root / "i3d/d_rgb.npy").unlink()
+    assert "'d_rgb.npy' is missing" in refusal(load, root, features=kinds)

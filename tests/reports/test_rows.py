@@ -93,6 +93,29 @@ def test_a_file_of_other_queries_is_refused_with_the_count(
     assert message in refusal(capsys, run, peer) and not (run / "report.html").exists()
 
 
+def test_missing_queries_are_misses_with_the_flag_and_are_counted(tmp_path, capsys):
+    run, peer = write_run(tmp_path / "run"), tmp_path / "peer.json"
+    files.write_json(peer, [{"qid": e.qid, "out": e.windows} for e in TEST[3:]])
+    fields = "--fields=pred_relevant_windows=out"
+    assert "--allow_missing counts" in refusal(capsys, run, peer, fields)
+    [table] = tables_of(run, files=[peer], allow_missing=True, fields=fields.partition("=")[2])
+    assert float(records_of([table])["peer"]["test_mIoU"]) == 75
+    assert "no prediction in peer.json for 3 of 12 test queries" in " ".join(table.notes)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ({"pred_relevant_windows": [[1000, 3000]]}, "milliseconds"),
+        ({"pred_relevant_windows": [[1, 3]], "query": "sits"}, "another sentence for 12"),
+        ({"pred_saliency_scores": [1, 0]}, "cotel score scores saliency alone"),
+    ],
+)
+def test_a_file_that_would_pass_for_a_poor_model_is_refused(tmp_path, capsys, line, message):
+    files.write_json(peer := tmp_path / "peer.json", [{"qid": e.qid} | line for e in TEST])
+    assert message in refusal(capsys, write_run(tmp_path / "run"), peer)
+
+
 def test_a_file_that_fits_two_splits_needs_its_videos(tmp_path, capsys):
     run = write_run(tmp_path / "run", splits={"val": make_examples(12, prefix="w"), "test": TEST})
     assert "give each line its vid" in refusal(

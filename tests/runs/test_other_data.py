@@ -54,6 +54,20 @@ def test_a_folder_with_one_split(method, data, finished, copied, tmp_path, split
 
 
 @COTEL
+def test_another_set_may_have_its_own_names(method, data, finished, copied, tmp_path):
+    rows = [{"said" if name == "query" else name: x for name, x in row.items()} for row in TEST]
+    root = other_set(data, tmp_path / "other", night=rows)
+    results, _ = evaluated(method, copied, root, files="test=night.jsonl", fields="query=said")
+    assert results["test"] == pytest.approx(saved(finished / "results.json")["test"], abs=1e-3)
+
+    record = saved(copied / "config.json")  # As of a run that chose a file which this set lacks.
+    record["data"] |= {"files": "test=day.jsonl", "fields": "query=said"}
+    write(copied / "config.json", json.dumps(record))
+    (root / "night.jsonl").rename(root / "test.jsonl")
+    assert evaluated(method, copied, root)[0]["test"] == results["test"]
+
+
+@COTEL
 def test_another_sets_train_need_not_be_usable(method, data, copied, tmp_path):
     train = [row | {"vid": "absent" + row["vid"]} for row in TEST]
     root = other_set(data, tmp_path / "other", train=train, test=TEST)

@@ -11,7 +11,7 @@ from common.data.types import Example
 from common.runs.check import describe
 from common.scoring import baselines
 from common.scoring.predictions import prediction_lines, read_predictions
-from tests.data.folders import load, predicted, refusal, row, write, write_set
+from tests.data.folders import jsonl, load, noise, predicted, refusal, row, write, write_set
 
 
 def test_predictions_keep_their_precision_and_lose_their_padding(tmp_path):
@@ -51,7 +51,7 @@ def test_the_command_prints_one_object_of_metrics(files, capsys, messages):
         (predicted("other"), "does not have qid 'other'"),
         (predicted("x7", vid="b"), "line 2: qid 'x7' is of video 'b' here"),
         (predicted("x7", [0, float("nan")]), "line 2: end is nan"),
-        (predicted("x7", 0, 5), "line 2: pred_relevant_windows is [0, 5]"),
+        (predicted("x7", 5), "line 2: pred_relevant_windows is [[5]]"),
     ],
 )
 def test_bad_predictions_are_refused_by_name(files, second, expected):
@@ -159,3 +159,10 @@ def test_a_common_place_in_a_paragraph_has_its_own_window(videos, is_learned):
     longer = [Example(0, "new", "", 100.0, uneven[0])] * 3
     even = rules._replace(by_place=())
     assert rules.scores(longer) == even.scores(longer)
+
+
+def test_check_counts_a_long_video_once(root):
+    write(root / "test.jsonl", jsonl([row(3, "d", duration=600)]))
+    np.save(root / "features/d.npy", noise(rows=240))
+    dataset = load(root, own_rate=True, clip_seconds=7.5)
+    assert len(dataset.clips) > 4 and describe(dataset, None).startswith("Features: 4 videos")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from common.data.annotations.tables import field_name
-from common.data.faults import Faults, brief
+from common.data.annotations.names import field_name
+from common.data.faults import Faults, brief, each_of
 from common.data.parsing import doubtful_thousands, is_blank, parse_number
 from common.data.types import Example, Row
 from common.errors import InputError
@@ -22,7 +22,6 @@ TAKEN = (
 )
 DURATION = "duration"  # Every example has one, in seconds, whatever its file says.
 EXACT_UP_TO = 2**24  # float32 holds every whole number up to this.
-NAMED = 30  # Columns in a message.
 
 
 def parse_names(setting: str) -> tuple[str, ...]:
@@ -41,10 +40,9 @@ def check_present(place: object, rows: Sequence[Row], names: Sequence[str]) -> N
     """One message for a column that no row has, and not one for each row."""
     found = dict.fromkeys(name for row in rows for name in _cells(row))
     if absent := [name for name in names if field_name(name) not in (*found, DURATION)]:
-        listed = ", ".join(map(brief, list(found)[:NAMED])) + ", ..." * (len(found) > NAMED)
         raise InputError(
             f"{place}: data.columns has {', '.join(map(brief, absent))}, which no row has; "
-            f"the columns are {listed}"
+            f"the columns are {each_of(list(found))}"
         )
 
 

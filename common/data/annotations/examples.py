@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from common.data.annotations import columns, highlights, paragraphs, points
+from common.data.annotations import columns, highlights, names, paragraphs, points
 from common.data.annotations.formats import read_rows
-from common.data.annotations.tables import field_name
+from common.data.annotations.names import FIELDS as FIELDS  # A released name.
+from common.data.annotations.names import field_name
 from common.data.faults import Faults, brief
 from common.data.ids import video_key, video_stem
 from common.data.parsing import is_blank, parse_name, parse_qid, parse_seconds
@@ -20,20 +21,6 @@ from common.data.text.words import checked_query
 from common.data.types import MAX_SECONDS, MAX_WINDOWS, USUAL_READING, Example, Reading, Row
 from common.errors import InputError
 from common.messages import log
-
-FIELDS = {
-    "qid",
-    "vid",
-    "query",
-    "duration",
-    "relevant_windows",
-    "start",
-    "end",
-    *points.FIELDS,
-    "paragraph_id",
-    "unclipped_windows",
-    *highlights.FIELDS,
-}
 
 # A time is far beyond its video past this many durations plus these seconds. The published sets
 # overshoot by up to 14%, but for a few slips (3 in 3,375 in Charades-CD's test set).
@@ -57,7 +44,7 @@ def read_splits(
     """
 
     def rows(split: str, faults: Faults) -> Iterator[Row]:
-        return read_rows(files[split], faults, not measured, training=split == "train")
+        return read_rows(files[split], faults, not measured, split == "train", reading)
 
     measured = measured or {}
     by_key = {video_key(stem): seconds for stem, seconds in measured.items()}
@@ -69,13 +56,16 @@ def from_dicts(
 ) -> dict[str, list[Example]]:
     """`read_splits`, for rows in memory. Their values may be NumPy's."""
 
-    def rows(split: str, faults: Faults) -> Iterator[Row]:
+    def given(split: str, faults: Faults) -> Iterator[Row]:
         for number, row in enumerate(splits[split]):
             with faults.at(where := f"{split}, row {number}"):
                 if not isinstance(row, Mapping):
                     raise InputError(f"it is {brief(row)}, and not a dict")
                 text = json.dumps(dict(row), default=lambda x: getattr(x, "tolist", x.__str__)())
                 yield Row(where, json.loads(text))
+
+    def rows(split: str, faults: Faults) -> Iterator[Row]:
+        return iter(names.applied(split, list(given(split, faults)), names.of_sentences(reading)))
 
     return _checked_splits({split: split for split in splits}, rows, "custom", {}, True, reading)
 
@@ -132,8 +122,11 @@ def _checked_splits(
                     )
                 elif len(faults.found) == before:
                     raise InputError(f"{place}: has no rows")
+    said: dict[object, list[str]] = {}  # One file may hold two splits.
     for split, found in flaws.items():
-        if found:
+        before_it = said.setdefault(places[split], [])
+        if found := [x for x in found if not (x.startswith(names.UNREAD) and x in before_it)]:
+            before_it += found
             log.warning(f"{places[split]}: {'; '.join(found)}")
     return splits
 
@@ -149,7 +142,7 @@ def _checked(
 ) -> tuple[list[Example], list[str]]:
     """One file's examples, and a description of each kind of flaw in it."""
     origin = rows[0].origin
-    if reading.one_point:
+    if reading.as_released:
         rows = [dataclasses.replace(row, fields=row.fields | {"points": None}) for row in rows]
     raw = _unclipped_examples(rows, origin != "custom", measured, faults)
     unrated: list[str] = []
@@ -162,10 +155,8 @@ def _checked(
     if unrated:
         flaws.append(f"rows whose saliency is not read: {len(unrated):,}, first at {unrated[0]}")
     named = set(map(field_name, reading.columns))
-    others = {field for row in rows for field in row.fields} - FIELDS
-    unread = sorted(field for field in others if field_name(field) not in named)
-    if unread and origin == "custom":
-        flaws.append(f"fields that are not read: {brief(unread)}")
+    if unread := sorted(field for field in rows[0].unread if field_name(field) not in named):
+        flaws.append(names.unread_flaw(unread))
     examples = paragraphs.prepare(examples, origin if name == "custom" else name)
     if training:
         examples = [_with_usable_windows(example) for example in examples]

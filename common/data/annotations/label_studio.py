@@ -11,7 +11,7 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from common.data.faults import Faults, brief
 from common.data.parsing import is_blank, parse_number, parse_qid
@@ -24,6 +24,7 @@ MIN_FPS = 1  # Label Studio takes a lower number for the seconds between frames.
 EXPORT_NAME = re.compile(r"project-\d+-at-[\d-]+[0-9a-f]*( ?\(\d+\))?\.(json|[ct]sv)")
 
 _DATA = ("vid", "query", "fps")
+_URL = "video"  # Of the file that was played.
 _ROW_FIELDS = ("qid", "vid", "query", "duration", "paragraph_id")
 _LABEL_FIELDS = {"point", "points", "start", "end", "relevant_windows"}
 _EXPORT_AGAIN = "which does not tell a click from a suggestion or a skip; export as JSON"
@@ -58,10 +59,20 @@ def _last_frame(duration: float, fps: float) -> int:
     return max(math.floor(duration * fps), 1)
 
 
-def is_export(top: object) -> bool:
+def is_export(top: object) -> TypeGuard[list[Any]]:
     """Whether a JSON file's content is Label Studio's, in a form that is read or not."""
     tasks = (task for task in top if isinstance(task, dict)) if isinstance(top, list) else ()
-    return any(isinstance(task.get("data"), dict) or "annotation_id" in task for task in tasks)
+    return any(_is_task(task) or _is_flattened(task) for task in tasks)
+
+
+def _is_task(item: Object) -> bool:
+    return isinstance(item.get("data"), dict) and "query" not in item
+
+
+def _is_flattened(item: Object) -> bool:
+    """JSON-MIN has `vid` and `query`, and would be read as sentences with no labels."""
+    is_unlabelled = "fps" in item and _LABEL_FIELDS.isdisjoint(item)
+    return "annotation_id" in item and ("lead_time" in item or is_unlabelled)
 
 
 def refuse_table(path: Path, columns: Collection[str]) -> None:
@@ -70,7 +81,9 @@ def refuse_table(path: Path, columns: Collection[str]) -> None:
         raise InputError(f"{path}: this is Label Studio's CSV or TSV export, {_EXPORT_AGAIN}")
 
 
-def export_rows(path: Path, tasks: list[Any], faults: Faults) -> Iterator[Row]:
+def export_rows(
+    path: Path, tasks: list[Any], faults: Faults, as_released: bool = False
+) -> Iterator[Row]:
     """A row for each task, in the order of import, but for those where no moment was found."""
     if not any(isinstance(task, dict) and isinstance(task.get("data"), dict) for task in tasks):
         raise InputError(f"{path}: this is Label Studio's JSON-MIN export, {_EXPORT_AGAIN}")
@@ -83,16 +96,18 @@ def export_rows(path: Path, tasks: list[Any], faults: Faults) -> Iterator[Row]:
         name = f"task {brief(task_id)}"
         with faults.at(where := f"{path}, {name}"):
             remarks: list[str] = []
-            if (fields := _fields(task, remarks)) is not None:
+            if (fields := _fields(task, remarks, as_released)) is not None:
                 rows.append(Row(where, fields, extra=task["data"]))
             for remark in dict.fromkeys(remarks):
                 notes[remark].append(name)
     for remark, names in notes.items():
         log.warning(f"{path}: {remark}: {len(names):,}, first at {names[0]}")
-    return iter(_with_all_qids_or_none(path, rows))
+    found = dict.fromkeys(name for row in rows for name in row.extra)
+    unread = tuple(name for name in found if name not in (*_DATA, *_ROW_FIELDS, _URL))
+    return (dataclasses.replace(row, unread=unread) for row in _with_all_qids_or_none(path, rows))
 
 
-def _fields(task: object, remarks: list[str]) -> Object | None:
+def _fields(task: object, remarks: list[str], as_released: bool) -> Object | None:
     """None for a task that is left out. Its `predictions` are never read."""
     if not isinstance(task, dict) or not isinstance(data := task.get("data"), dict):
         raise InputError("expected an object with the task's data")
@@ -112,22 +127,30 @@ def _fields(task: object, remarks: list[str]) -> Object | None:
         remarks.append("skipped tasks, left out")
         return None
     if len(submitted) > 1:
-        remarks.append("tasks with several annotations, of which the starred or latest is read")
-    if not (regions := _regions(max(submitted, key=_precedence), remarks)):
+        remarks.append(
+            "tasks with several annotations, of which the starred one or the latest with its own "
+            "mark is read"
+        )
+    best = max(submitted, key=lambda annotation: _precedence(annotation, as_released))
+    own, suggested = _regions(best, remarks)
+    if suggested and not own:
+        remarks.append("tasks whose label is the suggestion, submitted as it was")
+    if not (regions := own or suggested):
         remarks.append("tasks submitted with nothing on the timeline, left out")
         return None
     return fields | _labels(regions, fps, remarks)
 
 
-def _precedence(annotation: Object) -> tuple[bool, str, int]:
+def _precedence(annotation: Object, as_released: bool) -> tuple[bool, list[bool], str, int]:
     """Label Studio writes every time in UTC and in one form, so they compare as text."""
-    number = annotation.get("id")
+    marks = [] if as_released else list(map(bool, _regions(annotation, [])))
+    number = annotation["id"] if isinstance(annotation.get("id"), int) else 0
     changed = str(annotation.get("updated_at") or "")
-    return bool(annotation.get("ground_truth")), changed, number if isinstance(number, int) else 0
+    return bool(annotation.get("ground_truth")), marks, changed, number
 
 
-def _regions(annotation: Object, remarks: list[str]) -> list[Frames]:
-    """An annotation starts as a copy of the suggestion, which gives way to any other region.
+def _regions(annotation: Object, remarks: list[str]) -> tuple[list[Frames], list[Frames]]:
+    """Its own, and those of the suggestion that it began as a copy of.
 
     A suggested region that was dragged keeps the origin "prediction", so its frames are compared.
     """
@@ -143,9 +166,7 @@ def _regions(annotation: Object, remarks: list[str]) -> list[Frames]:
         ranges = _ranges(result)
         is_untouched = result.get("origin") == "prediction" and (not guessed or ranges in guessed)
         (suggested if is_untouched else own).extend(ranges)
-    if suggested and not own:
-        remarks.append("tasks whose label is the suggestion, submitted as it was")
-    return own or suggested
+    return own, suggested
 
 
 def _ranges(result: Object) -> list[Frames]:

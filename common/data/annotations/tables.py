@@ -1,53 +1,60 @@
 """Reads the rows under a table's header, from separated text or from an .xlsx workbook."""
 
 import collections
-import contextlib
 import csv
-import datetime
-import re
-import warnings
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from common.data.faults import Faults
+from common.data.annotations import workbooks
+from common.data.annotations.names import SETTING, Names, field_name
+from common.data.faults import Faults, each_of
 from common.data.parsing import read_lines
 from common.errors import InputError
+from common.messages import log
 
 HEADER_WITHIN = 20
 
 Table = Iterator[tuple[str, dict[str, Any]]]
 
 CELL_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!")
-_LAST_YEAR_OF_TIMES = 1904  # A time of 24 hours or more is a date just after the workbook's epoch.
 
 
 class NoHeader(InputError):
     """The file is not a table with the columns that were asked for."""
 
 
-def field_name(name: str) -> str:
-    return "_".join(name.lower().split())
+def read_table(
+    path: Path,
+    required: Sequence[str],
+    faults: Faults,
+    names: Names | None = None,
+    as_released: bool = False,
+) -> Table:
+    """The place and cells of each row. The header is found, or refused, before any is asked for.
+
+    With `names`, the `required` columns may have others, which the rows keep.
+    """
+    if path.suffix.lower() == ".xlsx":
+        return _sheet(path, workbooks.read_sheets(path, as_released), required, names, faults)
+    return _separated(path, required, names, faults)
 
 
-def read_table(path: Path, required: Sequence[str], faults: Faults) -> Table:
-    """The place and cells of each row. The header is found, or refused, before any is asked for."""
-    read = _sheet if path.suffix.lower() == ".xlsx" else _separated
-    return read(path, required, faults)
-
-
-def _separated(path: Path, required: Sequence[str], faults: Faults) -> Table:
+def _separated(path: Path, required: Sequence[str], names: Names | None, faults: Faults) -> Table:
     lines = read_lines(path)
-    splits = (
+    top = list(itertools.islice(lines, HEADER_WITHIN))
+    splits = [
         ((number, separator), [cell.strip().strip('"') for cell in line.split(separator)])
-        for number, line in zip(range(1, HEADER_WITHIN + 1), lines, strict=False)
+        for number, line in enumerate(top, 1)
         for separator in ",;\t|"
-    )
-    (above, separator), header = _header(path, splits, required)
+    ]
+    (above, separator), header = _header(path, splits, required, names)
     _check_repeats(f"{path}, line {above}", header)
 
     def rows() -> Iterator[tuple[str, list[str]]]:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        below = itertools.chain(top[above:], lines)
+        reader = csv.reader(below, delimiter=separator, skipinitialspace=True, strict=True)
         start = above + 1
         try:
             for cells in reader:
@@ -60,37 +67,56 @@ def _separated(path: Path, required: Sequence[str], faults: Faults) -> Table:
     return _named(rows(), header, advice, faults)
 
 
-def _sheet(path: Path, required: Sequence[str], faults: Faults) -> Table:
-    sheets = _read_sheets(path)
+def _sheet(
+    path: Path,
+    sheets: dict[str, workbooks.Sheet],
+    required: Sequence[str],
+    names: Names | None,
+    faults: Faults,
+) -> Table:
     tops = [
         ((title, number), cells)
-        for title, rows in sheets.items()
-        for number, cells in enumerate(rows[:HEADER_WITHIN], 1)
+        for title, sheet in sheets.items()
+        for number, cells in enumerate(sheet.rows[:HEADER_WITHIN], 1)
+        if sheet.is_visible
     ]
-    (title, above), header = _header(path, tops, required)
+    (title, above), header = _header(path, tops, required, names)
     _check_repeats(f"{path}, row {above}", header)
+    chosen = names.chosen(header) if names else {}
     for (other, _), cells in tops:
-        if other != title and set(required) <= set(map(field_name, cells)):
+        if other != title and {chosen.get(x, x) for x in required} <= set(map(field_name, cells)):
             raise InputError(f"{path}: sheets {title!r} and {other!r} both hold a table; keep one")
-    rows = (
-        (f"{path}, row {number}", cells + [""] * (len(header) - len(cells)))
-        for number, cells in enumerate(sheets[title][above:], above + 1)
-    )
-    return _named(rows, header, "give each column a name", faults)
+
+    def rows() -> Iterator[tuple[str, list[str]]]:
+        filled = [name for name, sheet in sheets.items() if any(map(any, sheet.rows))]
+        if unread := [name for name in filled if name != title]:
+            log.warning(f"warning: {path}: sheets that are not read: {each_of(unread)}")
+        for number, cells in enumerate(sheets[title].rows[above:], above + 1):
+            yield f"{path}, row {number}", cells + [""] * (len(header) - len(cells))
+
+    return _named(rows(), header, "give each column a name", faults)
 
 
 def _header(
-    path: Path, candidates: Iterable[tuple[Any, list[str]]], required: Sequence[str]
+    path: Path,
+    candidates: Sequence[tuple[Any, list[str]]],
+    required: Sequence[str],
+    names: Names | None,
 ) -> tuple[Any, list[str]]:
-    """The place and column names of the first candidate that has the required ones."""
-    closest: list[str] = []
-    for place, cells in candidates:
-        names = [field_name(cell) for cell in cells]
-        if set(required) <= set(names):
-            return place, names
-        closest = max(closest, [name for name in required if name in names], key=len)
-    missing = ", ".join(name for name in required if name not in closest)
-    raise NoHeader(f"{path}: the header must name {', '.join(required)}; not found: {missing}")
+    """The place and column names of the first with the required ones. Our own names go first."""
+    headers = [(place, [field_name(cell) for cell in cells]) for place, cells in candidates]
+    missing, closest = list(required), list[str]()
+    for fields_of in (set, names.chosen) if names else (set,):
+        for place, header in headers:
+            fields = fields_of(header)
+            if not (lacking := [name for name in required if name not in fields]):
+                return place, header
+            if (len(lacking), -len(header)) < (len(missing), -len(closest)):
+                missing, closest = lacking, header
+    message = f"{path}: the header must name {', '.join(required)}; not found: {', '.join(missing)}"
+    if names and any(closest):
+        message += f". It has {each_of(list(filter(None, closest)))}; {SETTING} takes other names"
+    raise NoHeader(message)
 
 
 def _check_repeats(where: str, header: list[str]) -> None:
@@ -113,52 +139,3 @@ def _named(
             faults.add(f"{where}: more cells than the header names; {advice}")
         else:
             yield where, {n: cell for n, cell in zip(header, cells, strict=False) if n}
-
-
-def _read_sheets(path: Path) -> dict[str, list[list[str]]]:
-    """Each visible sheet's cells, as they were typed. A formula gives its saved value."""
-    import openpyxl  # Slow to import.
-
-    try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            with contextlib.closing(book):
-                visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-                return {sheet.title: _cells(sheet, book.epoch) for sheet in visible}
-    except Exception as error:  # It passes on whatever its ZIP and XML readers raise.
-        if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        raise InputError(
-            f"{path}: damaged, locked by a password, or not an .xlsx workbook ({error})"
-        ) from None
-
-
-def _cells(sheet: Any, epoch: datetime.datetime) -> list[list[str]]:
-    sheet.reset_dimensions()  # Some programs record too small a size.
-    return [
-        [_as_typed(cell.value, cell.number_format, epoch) for cell in row] for row in sheet.rows
-    ]
-
-
-def _as_typed(value: object, number_format: str, epoch: datetime.datetime) -> str:
-    if isinstance(value, datetime.datetime) and value.year > _LAST_YEAR_OF_TIMES:
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, datetime.datetime | datetime.time | datetime.timedelta):
-        from openpyxl.utils.datetime import to_excel
-
-        return _clock(round(to_excel(value, epoch) * 86_400_000), number_format)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        value = int(value)
-    if type(value) is int and re.fullmatch("0+", number_format):
-        return str(value).zfill(len(number_format))
-    return "" if value is None else str(value)
-
-
-def _clock(milliseconds: int, number_format: str) -> str:
-    """A spreadsheet stores a typed 1:05 as 65 minutes, and shows it without seconds, as typed."""
-    minutes, rest = divmod(milliseconds, 60_000)
-    shown = f"{minutes // 60}:{minutes % 60:02}"
-    codes = re.sub(r'"[^"]*"|\[\$[^]]*]', "", number_format.lower())
-    if not rest and "h" in codes and "s" not in codes:
-        return shown
-    return f"{shown}:{rest // 1000:02}.{rest % 1000:03}"

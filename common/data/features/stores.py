@@ -1,8 +1,10 @@
 """Where a set's video features lie: a folder of arrays, or one HDF5 file."""
 
 import abc
+import collections
 import contextlib
 import os
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,13 +13,17 @@ import numpy as np
 import tqdm
 from jaxtyping import Float
 
-from common.data.faults import Faults, brief
+from common.data.faults import NAMED, Faults, brief
 from common.data.features import arrays
 from common.data.features.arrays import FEATURE_NAMES
-from common.data.ids import VideoNames, video_key
+from common.data.ids import VideoNames, composed, video_key
 from common.errors import InputError
 
 Reader = Callable[[str], np.ndarray]
+
+# One kind of a folder's features, by what follows the video's id, as in features/VID_rgb.npy.
+_KIND = re.compile(r"VID(.+)\.np[yz]")
+_NO_FEATURES = ("_fps", "_timestamps_ms")  # video_features saves these beside them.
 
 
 class Store(abc.ABC):
@@ -46,6 +52,9 @@ class Store(abc.ABC):
     def _hint(self, vid: str) -> str:
         return ""
 
+    def check_kinds(self, vids: Sequence[str]) -> None:  # noqa: B027  Only folders have kinds.
+        """Raises InputError if the videos' arrays are there, under longer names."""
+
     def place(self, key: str) -> str:
         return f"{self.path}, video {brief(key)}"
 
@@ -59,11 +68,30 @@ class Store(abc.ABC):
 
 
 class FolderStore(Store):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, ((key.rpartition(".")[0], key) for key in array_files(path)))
+    """With a `suffix`, only the files whose names have it after the video's id."""
+
+    def __init__(self, path: Path, suffix: str = "") -> None:
+        self._suffix, self._stems = suffix, {x: x.rpartition(".")[0] for x in array_files(path)}
+        own = ((stem, key) for key, stem in self._stems.items() if stem.endswith(suffix))
+        super().__init__(path, ((stem.removesuffix(suffix), key) for stem, key in own))
 
     def _hint(self, vid: str) -> str:
-        return f" (the file {brief(video_key(vid) + '.npy')} is missing)"
+        return f" (the file {brief(video_key(vid) + self._suffix + '.npy')} is missing)"
+
+    def check_kinds(self, vids: Sequence[str]) -> None:
+        if any(map(self.names.find, vids)):
+            return
+        ids, counts = set(map(video_key, vids)), collections.Counter[str]()
+        for key, stem in self._stems.items():
+            cuts = (mark.start() for mark in re.finditer("[_.-]", stem))
+            if not stem.endswith(_NO_FEATURES):
+                counts.update(key[cut:] for cut in cuts if composed(stem[:cut]) in ids)
+        if kinds := [f"{self.path}/VID{x}" for x, count in counts.items() if 2 * count > len(ids)]:
+            raise InputError(
+                f"{self.path} has these kinds of features: {', '.join(kinds[:NAMED])}. Choose with "
+                "--config.data.features, where VID stays as it is; several joined by commas are "
+                "used side by side"
+            )
 
     def place(self, key: str) -> str:
         return str(self.path / key)
@@ -97,12 +125,21 @@ class Hdf5Store(Store):
 
 
 def open_store(path: Path) -> Store:
+    if kind := _KIND.fullmatch(path.name):
+        return FolderStore(path.parent, kind[1])
     return FolderStore(path) if path.is_dir() else Hdf5Store(path)
+
+
+def folder_of(path: Path) -> Path:
+    """What must exist for a part of data.features."""
+    return path.parent if _KIND.fullmatch(path.name) else path
 
 
 def find_keys(stores: Sequence[Store], vids: Sequence[str]) -> list[list[str]]:
     """Each store's key for each video. Missing ones are raised before any features are read."""
     keys: list[list[str]] = [[] for _ in stores]
+    for store in stores:
+        store.check_kinds(vids)
     with Faults() as faults:
         for vid in vids:
             for store, found in zip(stores, keys, strict=True):

@@ -61,7 +61,9 @@ def test_youcook_tests_on_its_validation_subset(tmp_path):
         ('{"videos": [{"clips": [{"clip_uid": "a"}]}]}', "clip 'a': video_start_sec is None"),
         (ego4d("a", {"query": "x", "clip_start_sec": 1}), "query ua_0: end is missing"),
         (youcook(a="training", b="other"), "video 'b': subset is 'other'"),
-        (youcook(a="testing").replace("sentence", "x"), "step 1: the query is empty"),
+        (youcook(a="testing").replace("sentence", "x"), "'segment', 'id', 'x'"),
+        (youcook(a="", b="").replace("sentence", "x", 1), "video 'a': expected one list"),
+        (youcook(a="testing").replace("peel a pear", ""), "sentence 1: the query is empty"),
     ],
 )
 def test_faults_are_named(tmp_path, text, cause):
@@ -72,3 +74,16 @@ def test_faults_are_named(tmp_path, text, cause):
 def test_a_video_may_have_any_name(tmp_path, vid):
     text = json.dumps({vid: {"duration": 9, "sentences": ["sits"]}})
     assert read_splits({"test": write(tmp_path / "a.json", text)})["test"][0].vid == vid
+
+
+def test_goalsteps_clip_is_its_whole_video(tmp_path, messages):
+    text = ego4d("whole", {"query": "stirs", "clip_start_sec": 120, "clip_end_sec": 129, "slot": 1})
+    [example] = read_splits({"test": write(tmp_path / "a.json", text)})["test"]
+    assert (example.duration, example.windows) == (130, ((120, 129),))
+    assert "not read: ['slot', 'version']" in messages.text
+
+
+def test_what_youcooks_file_has_beside_its_splits_is_named_once(tmp_path, messages):
+    path = write(tmp_path / "a.json", youcook(a="training", b="validation", c="testing"))
+    read_splits({"train": path, "test": path})
+    assert messages.text.count("not read: ['id']") == messages.text.count("testing subset") == 1

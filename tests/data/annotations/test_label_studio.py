@@ -109,7 +109,7 @@ def test_qids_are_kept_where_each_task_has_its_own(tmp_path, given, qids):
     [
         ([], "has no rows"),
         ([{"vid": "a", "query": "sits", "fps": 10, "annotation_id": 1}], "JSON-MIN"),
-        ([{"vid": "a", "query": "sits", "fps": 10}], "one row a line is .jsonl"),
+        ([{"vid": "a", "query": "sits", "fps": 10}], "duration is missing"),
         ([task(fps=None)], "task 1: its data lacks fps"),
         ([task(fps=0.04)], "fps is 0.04"),
         ([task(), 3], "task 2: expected an object"),
@@ -135,7 +135,7 @@ def test_the_csv_export_is_refused_unless_it_was_given_labels(tmp_path):
 
 def test_an_export_under_its_downloaded_name_is_pointed_out(tmp_path):
     path = shutil.copy(EXPORT, tmp_path / "project-1-at-2026-12-28-08-51-29579f05.json")
-    assert split_files.lookalikes(tmp_path) == [path]
+    assert split_files.unread_files(tmp_path) == [path]
 
 
 @given(st.floats(2, 1e4), st.floats(0, 1), st.floats(0, 1), st.integers(1, 120))
@@ -146,3 +146,12 @@ def test_points_and_spans_keep_their_kind_and_place_on_the_timeline(duration, a,
     assert 1 <= span.start < span.end <= duration * fps
     assert point.seconds(fps)[0] == pytest.approx(start, abs=2.001 / fps)
     assert span.seconds(fps) == pytest.approx((start, end), abs=3.001 / fps)
+
+
+@pytest.mark.parametrize("later", [(), ((201, 201),)])
+def test_a_later_annotation_with_no_mark_of_its_own_replaces_no_click(tmp_path, messages, later):
+    untouched = annotation(*later, updated_at="2026-01-03T00:00:00Z")
+    untouched["result"] = [result | {"origin": "prediction"} for result in untouched["result"]]
+    clicks = [annotation((n, n), updated_at=f"2026-01-0{n // 10}T00:00:00Z") for n in (21, 11)]
+    assert read(saved(tmp_path, [task(*clicks, untouched, batch=1)]))[0].point == 2.0
+    assert "fields that are not read: ['batch']" in messages.text

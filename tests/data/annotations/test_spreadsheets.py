@@ -2,6 +2,8 @@
 
 import datetime as dt
 import logging
+import re
+import zipfile
 
 import openpyxl
 import pytest
@@ -148,3 +150,55 @@ def test_a_benchmarks_spare_file_is_named_without_a_warning(tmp_path, messages):
     load(checkouts.charades_cd(tmp_path), name="charades_cd")
     (record,) = (r for r in messages.records if "charades_val_old.json" in r.message)
     assert record.levelno == logging.INFO
+
+
+def edited(path, change):
+    book = openpyxl.load_workbook(path)
+    change(book)
+    book.save(path)
+    return path
+
+
+def test_merged_cells_belong_to_each_of_their_rows(tmp_path):
+    rows = [HEADER, TEST, [], [4, None, "sits"]]  # The empty row only makes the first taller.
+    path = write_book(tmp_path / "a.xlsx", labels=rows)
+    edited(path, lambda book: [book["labels"].merge_cells(f"{x}2:{x}4") for x in "BDEF"])
+    assert read_splits({"test": path})["test"][1:] == [Example(4, "d", "sits", 30, ((2, 8.5),))]
+
+
+@pytest.mark.parametrize(
+    ("saved", "is_computed", "point"),
+    [
+        (b"><f>E2+1</f><v>3</v>", True, 3),
+        (b"><f>E2-2</f><v>0</v>", True, 0),
+        (b' t="str"><f>""</f><v></v>', True, None),
+        (b"><f>E2+1</f><v/>", True, "refused"),
+        (b"><f>E2+1</f><v>0</v>", False, "refused"),  # As XlsxWriter leaves it.
+    ],
+)
+def test_a_formula_needs_its_saved_value(tmp_path, saved, is_computed, point):
+    first = write_book(tmp_path / "first.xlsx", labels=[HEADER, [*TEST[:-1], "=E2+1"]])
+    with zipfile.ZipFile(first) as source, zipfile.ZipFile(path := tmp_path / "a.xlsx", "w") as out:
+        for name in source.namelist():
+            part = re.sub(rb'(?<=<c r="G2").*?(?=</c>)', saved, source.read(name))
+            out.writestr(name, part.replace(b'fullCalcOnLoad="1"', b"") if is_computed else part)
+    if point == "refused":
+        assert "row 2: point is a formula with no saved" in refusal(read_splits, {"test": path})
+    else:
+        assert read_splits({"test": path})["test"][0].point == point
+
+
+def test_other_sheets_are_named(tmp_path, messages):
+    path = write_book(tmp_path / "a.xlsx", labels=[HEADER, TEST], more=[TEST], old=[HEADER, TEST])
+    edited(path, lambda book: setattr(book["old"], "sheet_state", "hidden"))
+    assert len(read_splits({"test": path})["test"]) == 1
+    assert messages.messages == [f"warning: {path}: sheets that are not read: 'more', 'old'"]
+
+
+def test_any_other_file_that_may_hold_annotations_is_named_once(root, messages):
+    named = {"extra.json": "{}", "rainy.csv": "a,b", "ood.txt": "AB 1 2##sits", "old_val.csv": "a"}
+    for name, text in {**named, "notes.txt": "from Ann"}.items():
+        write(root / name, text)
+    load(root)
+    assert all(messages.text.count(f"/{name}") == 1 for name in named)
+    assert "notes.txt" not in messages.text
