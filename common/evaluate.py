@@ -31,7 +31,7 @@ def evaluate(
     examples = predictions.read_annotations(annotations_file, clip=False, fields=fields)
     if protocol.clipped:
         examples = _clipped(examples, annotations_file)
-    lines = predictions.read_predictions(predictions_file, fields)
+    lines = predictions.read_predictions(predictions_file, fields, needs_windows=False)
     match = matching.match_predictions(lines, examples)
     _check(match, predictions_file, annotations_file, allow_missing)
     _, scores = matching.score_match(predictions_file, match, protocol)
@@ -42,9 +42,7 @@ def evaluate(
             f"pred_saliency_scores. Lines without one: {len(lacking):,}, first at {first}"
         )
     if not matching.has_windows(match) and len(scores) == 1:
-        cause = (
-            "some lines have no saliency" if lacking else f"{annotations_file} no saliency labels"
-        )
+        cause = "some lines have no saliency" if lacking else "no row has saliency labels"
         raise InputError(f"{predictions_file} has no pred_relevant_windows, and {cause}")
     return scores | ({"missing": len(match.missing)} if allow_missing else {})
 

@@ -134,8 +134,6 @@ def _add_files(
 def _scored(
     path: Path, match: Match, examples: Annotations, protocol: Protocol
 ) -> tuple[AnsweredQueries, metrics.Metrics]:
-    if not matching.has_windows(match):
-        raise InputError(f"{path} has no pred_relevant_windows; cotel score scores saliency alone")
     seconds, results = matching.score_match(path, match, protocol)
     return AnsweredQueries(examples, seconds[:, 0], None, protocol, lambda: seconds), results
 

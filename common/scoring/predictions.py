@@ -78,7 +78,9 @@ def prediction_lines(
     return lines
 
 
-def read_predictions(path: Path, fields: str = "") -> dict[int | str, Prediction]:
+def read_predictions(
+    path: Path, fields: str = "", needs_windows: bool = True
+) -> dict[int | str, Prediction]:
     """Each qid's prediction. The order of the windows ranks them, whatever their scores.
 
     `fields` is as data.fields. In a file with no qids, each line's place stands in for one.
@@ -88,6 +90,8 @@ def read_predictions(path: Path, fields: str = "") -> dict[int | str, Prediction
     with Faults() as faults:
         rows, chosen = _rows(path, names.parse_fields(fields), faults)
         has_qids, has_windows = "qid" in chosen, bool({PRED_WINDOWS, PRED_START} & chosen.keys())
+        if rows and needs_windows and not has_windows:
+            raise InputError(f"{path} has no {PRED_WINDOWS}; only cotel score takes saliency alone")
         for row in rows:
             with faults.at(row.where):
                 qid = parse_qid(row.fields.get("qid")) if has_qids else row.where

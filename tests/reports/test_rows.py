@@ -108,7 +108,7 @@ def test_missing_queries_are_misses_with_the_flag_and_are_counted(tmp_path, caps
     [
         ({"pred_relevant_windows": [[1000, 3000]]}, "milliseconds"),
         ({"pred_relevant_windows": [[1, 3]], "query": "sits"}, "another sentence for 12"),
-        ({"pred_saliency_scores": [1, 0]}, "cotel score scores saliency alone"),
+        ({"pred_saliency_scores": [1, 0]}, "only cotel score takes saliency alone"),
     ],
 )
 def test_a_file_that_would_pass_for_a_poor_model_is_refused(tmp_path, capsys, line, message):

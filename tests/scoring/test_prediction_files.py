@@ -129,6 +129,6 @@ def test_saliency_alone_gets_the_highlight_metrics_alone(score, messages):
     assert score(lines, truth) == {"count": 4, "HIT@1": 100, "highlight_mAP": 100}
     assert not messages.text
     assert score(lines[:3], truth, allow_missing=True)["HIT@1"] == 75
-    assert "no saliency labels" in refusal(score, lines)
+    assert "no row has saliency labels" in refusal(score, lines)
     score([line | {"pred_saliency_scores": [0] * 60} for line in lines], truth)
     assert "one saliency score for each two seconds of their video: 4" in messages.text
