@@ -30,11 +30,6 @@ _SUFFIXES = (".jsonl", ".csv", ".tsv", ".xlsx", ".json", ".txt")
 _TIMES = ("duration", "start", "end", "point")
 _EXAMPLE = '{"vid": "a1", "query": "opens a door", "duration": 31.5, "start": 2.0, "end": 8.5}'
 _IN_FRAMES = ("fps", "num_frames")
-# The fields of a video, or of one of YouCook2's steps, that the releases read.
-_RELEASED = {
-    *("sentences", "timestamps", "glance", "duration", "video_duration", *_IN_FRAMES),
-    *("subset", "annotations", "sentence", "segment"),
-}
 
 Object = dict[str, Any]
 
@@ -82,10 +77,10 @@ def _json(
             origin, beside = "youcook2", [name for name in top if name != "database"]
             top = _youcook_subset(path, database, training)
         if reading.as_released:
-            top = {vid: _as_released(video) for vid, video in top.items()}
+            top = {vid: _as_released(video, origin == "youcook2") for vid, video in top.items()}
         values = [(str(path), top)]
-    known = names.of_sentences(reading), names.of_videos(reading)
-    kind = json_rows.Kind(*known, ("query",), required, _EXAMPLE)
+    of_videos = None if origin == "youcook2" else names.of_videos(reading)
+    kind = json_rows.Kind(names.of_sentences(reading), of_videos, ("query",), required, _EXAMPLE)
     rows, shape, _ = json_rows.parse(path, values, kind, faults)
     if shape is json_rows.Shape.LISTS:
         return _of_videos(rows, faults)
@@ -96,16 +91,21 @@ def _json(
     return (Row(row.where, row.fields, origin, row.extra, unread) for row in rows)
 
 
-def _as_released(video: Any) -> Any:
-    if not (isinstance(video, dict) and {"sentences", "annotations"} & video.keys()):
+def _as_released(video: Any, is_youcook: bool) -> Any:
+    """With only the fields that the releases read."""
+    if not isinstance(video, dict):
         return video
-    kept = {name: x for name, x in video.items() if name in _RELEASED}
-    if "sentences" not in kept and isinstance(steps := kept["annotations"], list):
-        objects = (step for step in steps if isinstance(step, dict))
-        kept["annotations"] = [
-            {x: step.get(x) for x in ("sentence", "segment")} for step in objects
-        ]
-    return kept
+    if is_youcook and isinstance(steps := video.get("annotations"), list):
+        steps = [_only(x, "sentence", "segment") if isinstance(x, dict) else x for x in steps]
+        return _only(video, "duration") | {"annotations": steps}
+    if isinstance(video.get("sentences"), list):
+        lengths = "duration", "video_duration", *_IN_FRAMES
+        return _only(video, "sentences", "timestamps", "glance", *lengths)
+    return video
+
+
+def _only(fields: Object, *kept: str) -> Object:
+    return {name: x for name, x in fields.items() if name in kept}
 
 
 def _of_videos(rows: list[Row], faults: Faults) -> Iterator[Row]:

@@ -92,9 +92,7 @@ class _Reader:
         self._of_the_video = kind.of_rows.of("vid", "duration")
         self._is_prediction = PRED_SALIENCY in kind.marks
         self._has_places = any(name.isdigit() for name in self._marks)
-        videos = kind.of_videos
-        self._sentences = videos.of("query") if videos else set()
-        self._listed = videos.of(WINDOWS, "point", "points") if videos else set()
+        self._of_videos = kind.of_videos or Names({}, {})
 
     def entries(self, values: Sequence[tuple[str, Any]]) -> tuple[list[_Entry], Object]:
         """With the other fields of any object that is wrapped around them."""
@@ -144,8 +142,8 @@ class _Reader:
         return any(isinstance(item, dict) and self._is_row(item) for item in items)
 
     def _sentences_of(self, video: Object) -> list[Any] | None:
-        lists = (x for name, x in video.items() if name in self._sentences and isinstance(x, list))
-        return next((each for each in lists if not _has_objects(each)), None)
+        found = video.get(self._of_videos.chosen(video).get("query", KEY))
+        return found if isinstance(found, list) and not _has_objects(found) else None
 
     def rows(self, shape: Shape, entry: _Entry, around: Object) -> Iterator[Row]:
         where, value, key = entry
@@ -190,8 +188,9 @@ class _Reader:
         if not (count := len(sentences)):
             raise InputError("has no sentences")
         lists = {name: x for name, x in video.items() if isinstance(x, list) and len(x) == count}
-        if unlike := sorted((video.keys() - lists.keys()) & self._listed):
-            raise InputError(f"{unlike[0]} must be a list of {count}, one for each sentence")
+        for field, name in self._of_videos.chosen(video).items():
+            if field in (WINDOWS, "point", "points") and name not in lists:
+                raise InputError(f"{name} must be a list of {count}, one for each sentence")
         return [video | {name: x[index] for name, x in lists.items()} for index in range(count)]
 
     def _nested(self, video: Object) -> tuple[list[Object], Object]:

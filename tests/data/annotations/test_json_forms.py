@@ -26,7 +26,7 @@ def keyed(items):
     return {str(number): item for number, item in enumerate(items, 5)}
 
 
-def lists(spans, sentences, **more):
+def lists(spans, sentences, /, **more):
     return {
         "a": {"duration": 30, spans: [[2, 8.5], [9, 12]], sentences: ["opens a door", "sits"]}
         | more,
@@ -153,9 +153,9 @@ def test_a_file_in_our_names_has_no_others(read, messages):
 
 
 def test_a_videos_own_fields_are_not_its_sentences(read, messages):
-    video = lists("timestamps", "sentences", qid=1, query="a search", start=5, end=6)
+    video = lists("timestamps", "sentences", qid=1, query="a search", start=5, end=6, spans=[])
     assert labels(read(video)) == EXPECTED
-    assert "not read: ['end', 'qid', 'query', 'start']" in messages.text
+    assert "not read: ['end', 'qid', 'query', 'spans', 'start']" in messages.text
 
 
 def test_every_field_that_is_not_read_is_named_once(read, messages):
