@@ -45,7 +45,7 @@ def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     searching.check_top(top)
     searching.check_folder(flags.folder)
     if flags.clips:
-        has_videos = bool(listing.sort_files(flags.folder)[0])
+        has_videos = bool(listing.sort_files(flags.folder).videos)
         searching.check_clips(flags.folder, flags.clips, has_videos)
     model = predictor.open_model(flags.workdir, flags.video_model, overrides)
     model.check_query_features(len(flags.query), flags.query_features)
@@ -87,9 +87,7 @@ def _parser() -> Parser:
         type=path,
         help="where the videos' features are kept (default: FOLDER/features)",
     )
-    add(
-        "--fps", type=float, help="rows for each second, of new features or of those from elsewhere"
-    )
+    add("--fps", type=float, help="rows for each second, of new features or where no video is")
     add("--video_model", help="where the features' SigLIP is now; for new ones, any SigLIP")
     add(
         "--query_features",

@@ -7,6 +7,7 @@ start, end, score = video.locate("opens a door").windows[0]
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from jaxtyping import Float, Int
 
 from common.data.faults import Faults
 from common.data.features import arrays, extraction, resampling
-from common.data.types import Example, Extractor, Lexicon
+from common.data.types import MAX_SECONDS, Example, Extractor, Lexicon
 from common.errors import InputError
 from common.inference import presence, querying
 from common.inference.answers import Answer, answers_of
@@ -77,6 +78,7 @@ class Predictor:
         self.weights = jax.tree.map(lambda x: x, trained.weights) if trained else None
         # What made the features that the model was trained on, where `cotel extract` did.
         self.extractor = trained.extractor if trained else None
+        self.feature_dim = trained.feature_dim if trained else None
         self.reads_videos = not trained or bool(self.extractor)
         if not video_model and trained and trained.text_is_the_extractors:
             video_model = trained.reader.encoder_name
@@ -96,22 +98,21 @@ class Predictor:
     def open_features(self, path: PathLike, duration: float | None = None) -> "Video":
         """A .npy or .npz file. One that `cotel extract` wrote needs no `duration` in its folder."""
         path, extractor = Path(path), None
-        if duration is not None and not 0 < duration < np.inf:
-            raise InputError(f"--duration is {duration}, and must be the video's length in seconds")
+        if duration is not None:
+            _check_duration("--duration", duration)
         parts = arrays.read_parts(path)
         self.check_width(path, parts)
         if origin := extraction.origin_of(path):
-            extractor, source = origin
+            extractor = origin[0]
             self.check_extractor(extractor, str(path))
-            duration = duration or source.duration
+            duration = _recorded_duration(path, len(parts[0]), *origin, duration)
         if duration is None:
             raise InputError(f"{path} needs --duration, the video's length in seconds")
         return self.video_of(path.stem, duration, parts, extractor)
 
     def open_array(self, array: Float[np.ndarray, "rows dim"], duration: float) -> "Video":
         """A video's features in memory, evenly spaced over its `duration` in seconds."""
-        if not 0 < duration < np.inf:
-            raise InputError(f"duration is {duration}, and must be the video's length in seconds")
+        _check_duration("duration", duration)
         with Faults() as faults, faults.at("the features"):
             rows = arrays.checked_matrix(np.asarray(array))
         self.check_width("the features", [rows])
@@ -161,8 +162,8 @@ class Predictor:
             querying.read_vectors(files, queries)
 
     def check_width(self, where: object, parts: Sequence[Float[np.ndarray, "_ _"]]) -> None:
-        trained = self._trained.feature_dim if self._trained else None
-        arrays.check_trained_width(where, sum(x.shape[1] for x in parts), trained, len(parts[0]))
+        width = sum(x.shape[1] for x in parts)
+        arrays.check_trained_width(where, width, self.feature_dim, len(parts[0]))
 
     def video_of(
         self,
@@ -319,6 +320,37 @@ def check_comparable(where: object, width: int, queries: EncodedQueries) -> None
             "image-text model. Give --workdir, or that model as --video_model, or each sentence's "
             "vector as --query_features"
         )
+
+
+def _check_duration(name: str, duration: float) -> None:
+    if not 0 < duration <= MAX_SECONDS:
+        raise InputError(
+            f"{name} is {duration:g}, and must be the video's length in seconds, above 0 and up "
+            f"to {MAX_SECONDS:,}"
+        )
+
+
+def _recorded_duration(
+    path: Path, rows: int, extractor: Extractor, source: extraction.Source, given: float | None
+) -> float:
+    """The length of an extracted file's video. One that is `given` wins, but not in silence."""
+    try:
+        extraction.check_rows(rows, source.duration, extractor.fps)
+    except InputError as error:
+        if given is None:
+            raise InputError(f"{path} {error}. Extract it again, or give --duration") from None
+        log.warning(f"warning: {path} {error}")
+    else:
+        if given and not is_about(given, source.duration):
+            log.warning(
+                f"warning: {path} covers {source.duration:g} s, and is taken to last {given:g} s"
+            )
+    return given or source.duration
+
+
+def is_about(seconds: float, other: float, slack: float = 1.0) -> bool:
+    """Whether two lengths may be of one video, as other tools measure or round it."""
+    return math.isclose(seconds, other, rel_tol=0.05, abs_tol=slack)
 
 
 def _examples(video: Video, texts: Sequence[str]) -> tuple[Example, ...]:

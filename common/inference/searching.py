@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,14 +13,20 @@ import numpy as np
 import tqdm
 from jaxtyping import Float
 
-from common.data.faults import SHOWN, Faults
+from common.data.faults import SHOWN
 from common.data.features import arrays, extraction
 from common.data.features.stores import FEATURE_NAMES, array_files
 from common.data.ids import composed
 from common.data.types import MAX_SECONDS, Extractor
 from common.errors import InputError
 from common.inference.answers import Answer
-from common.inference.predictor import EncodedQueries, PathLike, Predictor, check_comparable
+from common.inference.predictor import (
+    EncodedQueries,
+    PathLike,
+    Predictor,
+    check_comparable,
+    is_about,
+)
 from common.inference.presence import Index
 from common.messages import log
 from common.pretrained.encoders import DEFAULT_FPS
@@ -75,10 +83,13 @@ class VideoFolder:
         self.features = Path(features).expanduser() if features else features_folder(self.folder)
         listed = survey(self.folder, self.features, self._model, fps)
         self._extractor, self.left_out = listed.extractor, listed.left_out
-        self._entries: list[Entry] = []
-        self._index, self._width = Index(), _usual_width(listed.entries[:9])
-        for entry in _shown(listed.entries):
-            self._add(entry)
+        self._at_another_rate: list[str] = []
+        self._width, self._entries, self._index = self._load(listed.entries)
+        if other := self._at_another_rate:
+            log.warning(
+                f"warning: videos whose own length is used, which --fps={fps:g} does not give: "
+                f"{len(other):,}, such as {other[0]}"
+            )
         if not self._entries:
             raise InputError(describe_left_out(self.left_out, "nothing can be searched"))
 
@@ -92,13 +103,16 @@ class VideoFolder:
         check_top(top)
         files = [] if query_features is None else [query_features]
         encoded = self._model.read([query], files, self._extractor)
-        numbers = list(range(len(self)))
+        numbers, wanted = list(range(len(self))), len(self)
         if encoded.vectors is not None:  # Otherwise each video must be answered, to rank it.
             if self._model.place is None:
                 check_comparable(self.features, self._width, encoded)
             scores = self._index.scores(encoded.vectors[0])
-            numbers = np.argsort(-scores, kind="stable")[:top].tolist()
-        found = [self._answer(number, encoded) for number in _shown(numbers)]
+            numbers, wanted = np.argsort(-scores, kind="stable").tolist(), top
+        answers = (self._answer(number, encoded) for number in numbers)
+        found = list(_shown(itertools.islice(filter(None, answers), wanted), wanted))
+        if not found:
+            raise InputError(describe_left_out(self.left_out, "nothing can be searched"))
         return sorted(found, key=lambda each: -(each.answer.presence or 0))[:top]
 
     def save_clip(self, found: Found, folder: PathLike) -> Path:
@@ -109,7 +123,7 @@ class VideoFolder:
 
         assert found.video
         start, end, _ = found.answer.windows[0]
-        is_searched = folder.resolve().is_relative_to(self.folder.resolve())
+        is_searched = not self._subfolders.isdisjoint([folder.resolve(), *folder.resolve().parents])
         return cutting.save(
             found.video, start, end, folder, found.answer.example.query, is_searched
         )
@@ -125,41 +139,78 @@ class VideoFolder:
         example = dataclasses.replace(found.answer.example, qid=qid)
         return dataclasses.replace(found.answer, example=example).line_with(**paths)
 
-    def _add(self, entry: Entry) -> None:
-        try:
-            rows = _rows(entry.features)
-            if rows.shape[1] != self._width:
-                raise InputError(f"is {rows.shape[1]} wide, and the others are {self._width}")
-            entry = entry._replace(duration=entry.duration or self._duration(entry, len(rows)))
-        except InputError as error:
-            self.left_out[entry.features] = str(error)
-            log.warning(f"{entry.features}: left out; it {error}")
-            return
-        assert entry.duration
-        self._model.check_width(entry.features, [rows])
-        if (vectors := self._model.summarise(rows, entry.duration)) is not None:
-            self._index.add(vectors)
-        self._entries.append(entry)
+    @functools.cached_property
+    def _subfolders(self) -> set[Path]:
+        """Where they really are, as links may lead out of the folder."""
+        return {folder.resolve() for folder, _ in listing.walk(self.folder, {})}
+
+    def _load(self, entries: list[Entry]) -> tuple[int, list[Entry], Index]:
+        """Those of the model's width, or else of the commonest, so that strays are left out."""
+        kept: dict[int, list[Entry]] = collections.defaultdict(list)
+        indexes: dict[int, Index] = collections.defaultdict(Index)
+        trained, first = self._model.feature_dim, None
+        for entry in _shown(entries, len(entries)):
+            try:
+                rows = self._rows(entry)
+                duration = entry.duration or self._duration(entry, len(rows))
+            except InputError as error:
+                self._leave_out(entry, str(error))
+                continue
+            width, first = rows.shape[1], first or (entry.features, [rows])
+            kept[width].append(entry._replace(duration=duration))
+            if trained in (None, width):
+                vectors = self._model.summarise(rows, duration)
+                if vectors is not None:
+                    indexes[width].add(vectors)
+        if first and trained not in kept:
+            self._model.check_width(*first)
+        usual = trained or max(kept, key=lambda width: len(kept[width]), default=0)
+        for width in sorted(kept.keys() - {usual}):
+            for entry in kept[width]:
+                self._leave_out(entry, f"is {width} wide, and the others are {usual}")
+        return usual, kept[usual], indexes[usual]
+
+    def _rows(self, entry: Entry) -> Float[np.ndarray, "rows dim"]:
+        rows = arrays.checked_matrix(arrays.load_array(entry.features, FEATURE_NAMES))
+        if self._extractor and entry.duration:
+            extraction.check_rows(len(rows), entry.duration, self._extractor.fps)
+        return rows
+
+    def _leave_out(self, entry: Entry, cause: str) -> None:
+        if entry.features not in self.left_out:
+            log.warning(f"{entry.features}: left out; it {cause}")
+        self.left_out[entry.features] = cause
 
     def _duration(self, entry: Entry, rows: int) -> float:
-        """Of features from elsewhere."""
-        if self._fps:
-            if rows / self._fps > MAX_SECONDS:
-                raise InputError(f"would last {rows / self._fps:g} s at --fps={self._fps:g}")
-            return rows / self._fps
-        from common.video.decoding import Sampled  # It needs the video extra.
+        """Of features from elsewhere: their video's own or, failing that, by --fps."""
+        if entry.video:
+            try:
+                from common.video.decoding import measure  # It needs the video extra.
 
-        assert entry.video
-        try:
-            return Sampled.of(entry.video, 1).extent.duration
-        except InputError as error:
-            raise InputError(f"is of {entry.video}, which {error}") from None
+                duration = measure(entry.video).duration
+            except InputError as error:
+                if not self._fps:
+                    raise InputError(f"is of {entry.video}, which {error}") from None
+                log.warning(f"warning: --fps gives the length of {entry.video}: {error}")
+            else:
+                if self._fps and not is_about(duration, rows / self._fps, 2 / self._fps):
+                    self._at_another_rate.append(f"{entry.video} ({duration:g} s, {rows:,} rows)")
+                return duration
+        assert self._fps
+        if rows / self._fps > MAX_SECONDS:
+            raise InputError(f"would last {rows / self._fps:g} s at --fps={self._fps:g}")
+        return rows / self._fps
 
-    def _answer(self, number: int, query: EncodedQueries) -> Found:
+    def _answer(self, number: int, query: EncodedQueries) -> Found | None:
+        """None where the features have gone or changed since the folder was read."""
         entry = self._entries[number]
         assert entry.duration
-        with Faults() as faults, faults.at(entry.features):
-            rows = _rows(entry.features)
+        try:
+            if (rows := self._rows(entry)).shape[1] != self._width:
+                raise InputError("has changed since the folder was read")
+        except InputError as error:
+            self._leave_out(entry, str(error))
+            return None
         video = self._model.video_of(entry.vid, entry.duration, [rows], self._extractor)
         summary = None if query.vectors is None else self._index[number]
         return Found(self._model.answer_read(video, query, summary)[0], entry.video)
@@ -170,12 +221,14 @@ def features_folder(folder: Path) -> Path:
     if (folder / extraction.FILE).exists():
         return folder
     inner = folder / FEATURES
-    return inner if inner.is_dir() or listing.sort_files(folder)[0] else folder
+    return inner if inner.is_dir() or listing.sort_files(folder).videos else folder
 
 
 def survey(folder: Path, features: Path, model: Predictor, fps: float | None) -> Catalogue:
     """Extracts what is new. Where `folder` has videos, others' features are not searched."""
-    videos, record = listing.sort_files(folder)[0], extraction.read(features)
+    listed, record = listing.sort_files(folder), extraction.read(features)
+    listed.warn_of_unread()
+    videos = listed.videos
     if record:
         model.check_extractor(record.extractor, str(features))
         if fps and fps != record.extractor.fps:
@@ -186,7 +239,7 @@ def survey(folder: Path, features: Path, model: Predictor, fps: float | None) ->
 
         own = record.extractor if record else model.extractor
         rate = fps or (own.fps if own else DEFAULT_FPS)
-        left_out = folders.update(folder, features, lambda: model.image_model(own).name, rate)
+        left_out = folders.update(videos, features, lambda: model.image_model(own).name, rate)
         record = extraction.read(features)
     keys = [key for key in array_files(features) if not _is_hidden(key)]
     if not keys and not left_out:
@@ -258,20 +311,5 @@ def describe_left_out(left_out: Mapping[Path, str], start: str = "") -> str:
     return "\n  ".join([f"{start}; {count}" if start else count, *causes])
 
 
-def _rows(path: Path) -> Float[np.ndarray, "rows dim"]:
-    return arrays.checked_matrix(arrays.load_array(path, FEATURE_NAMES))
-
-
-def _usual_width(entries: Iterable[Entry]) -> int:
-    """The commonest, so that one stray file is left out and not all the others."""
-    widths: collections.Counter[int] = collections.Counter()
-    for entry in entries:
-        try:
-            widths[_rows(entry.features).shape[1]] += 1
-        except InputError:
-            continue
-    return widths.most_common(1)[0][0] if widths else 0
-
-
-def _shown(videos: list[T]) -> Iterable[T]:
-    return tqdm.tqdm(videos, "videos", unit="video", delay=3, disable=None, leave=False)
+def _shown(videos: Iterable[T], count: int) -> Iterable[T]:
+    return tqdm.tqdm(videos, "videos", count, unit="video", delay=3, disable=None, leave=False)

@@ -13,6 +13,7 @@ import numpy as np
 import tqdm
 from jaxtyping import Int, UInt8
 
+from common.data.features.extraction import row_count
 from common.data.types import MAX_SECONDS
 from common.errors import InputError
 from common.messages import log
@@ -58,7 +59,7 @@ class Sampled:
     @classmethod
     def of(cls, path: Path, fps: float) -> "Sampled":
         extent = measure(path)
-        return cls(path, extent, _count(extent.duration, fps))
+        return cls(path, extent, row_count(extent.duration, fps))
 
     def second(self, number: int) -> float:
         return (number + 0.5) * self.extent.duration / self.count
@@ -74,16 +75,19 @@ class Sampled:
         )
 
 
-def rough_count(path: Path, fps: float) -> int:
-    """About `Sampled.of(path, fps).count`, from the header if that has a length, which is quick."""
+def rough_duration(path: Path) -> float:
+    """From the header if that has a length, which is quick."""
     with opened(path) as (container, _):
         stated = (container.duration or 0) / av.time_base
-    duration = stated if 0 < stated <= MAX_SECONDS else _scan(path)[0].duration
-    return _count(duration, fps)
+    return stated if 0 < stated <= MAX_SECONDS else _scan(path)[0].duration
 
 
-def _count(duration: float, fps: float) -> int:
-    return max(1, round(duration * fps))
+def outlasts(path: Path, seconds: float) -> bool:
+    """Whether the video is clearly longer than that. Its packets are read only if it seems so."""
+    most = seconds + max(SHORT_SECONDS, SHORT_SHARE * seconds)
+    with contextlib.suppress(InputError):
+        return rough_duration(path) > most and _scan(path)[0].duration > most
+    return False
 
 
 def measure(path: Path) -> Extent:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import datetime
 import itertools
 import math
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tqdm
 from jaxtyping import Float
 
-from common.data.features import extraction
-from common.data.features.extraction import Extraction, Source
+from common.data.features import arrays, extraction
+from common.data.features.extraction import Extraction, Source, file_stamp, row_count
 from common.data.features.stores import array_files
 from common.data.types import Extractor
 from common.errors import InputError, ReportedError
@@ -23,10 +25,11 @@ from common.messages import log
 from common.pretrained import model_files
 from common.pretrained.encoders import Frame, FrameEncoder, Pixels
 from common.runtime import files
-from common.video.decoding import Sampled, rough_count
-from common.video.listing import digest, find_videos, sort_files
+from common.video.decoding import Sampled, outlasts, rough_duration
+from common.video.listing import content_digest, digest, find_videos
 
 Batches = Iterable[Float[np.ndarray, "_ dim"]]
+Videos = Mapping[str, list[Path]]  # By the name of their feature file.
 
 LOCK = ".extraction.lock"
 MAX_FPS = 120
@@ -37,30 +40,71 @@ FIRST_SECONDS, QUIET_SECONDS = 2, 15  # Before a long video's first progress lin
 
 def extract(videos: Path, out: Path, model: str, fps: float) -> dict[Path, str]:
     """Writes what `out` lacks. Returns the videos that were left out, each with its cause."""
+    _check_rate(fps)
+    return _extract(find_videos(videos), out, model, fps)
+
+
+def update(found: Videos, out: Path, model: Callable[[], str], fps: float) -> dict[Path, str]:
+    """`extract`, which with nothing new to read loads no model.
+
+    Where `out` has features and cannot take more, the new videos are left out.
+    """
+    _check_rate(fps)
+    new, failed = _look(found, out, fps)
+    if not new:
+        return failed
+    log.info(f"The videos' features go to {out}.")
+    try:
+        return _extract(found, out, model(), fps)
+    except ReportedError as error:
+        if not (extraction.read(out) and array_files(out)):
+            raise
+        log.warning(f"warning: the new videos are left out: {error}")
+        new, failed = _look(found, out, fps)
+        return failed | {found[key][0]: f"could not be extracted ({error})" for key in new}
+
+
+def _check_rate(fps: float) -> None:
     if not 0 < fps <= MAX_FPS:
         raise InputError(f"--fps is {fps:g}; it must be above 0 and at most {MAX_FPS}")
-    found = find_videos(videos)
+
+
+def _look(found: Videos, out: Path, fps: float) -> tuple[list[str], dict[Path, str]]:
+    """What is to be extracted, and what cannot be. Neither needs a lock or a writable folder."""
+    record = extraction.read(out)
+    sources = dict(record.videos) if record else None
+    expected, failed = _survey(found, out, sources, fps)
+    if record and sources and sources != record.videos:  # New stamps spare hashing them again.
+        with contextlib.suppress(InputError, OSError), files.holding(out, LOCK):
+            if extraction.read(out) == record:
+                extraction.write(out, Extraction(record.extractor, sources))
+    return [key for key, frames in expected.items() if frames], failed
+
+
+def _extract(found: Videos, out: Path, model: str, fps: float) -> dict[Path, str]:
     encoder = FrameEncoder(_model_for(out, model))
     failed, new = {}, 0
-    with files.holding(out, LOCK), contextlib.ExitStack() as threads:
+    with files.holding(out, LOCK), contextlib.ExitStack() as stack:
         record = _record_to_extend(out, Extractor(encoder.name, encoder.digest, fps))
-        expected = _survey(found, out, record)
+        add = stack.enter_context(extraction.extending(out, record))
+        expected, _ = _survey(found, out, record.videos, fps)
         if frames := sum(expected.values()):
             log.info(f"Videos to extract: {len(expected):,}, with about {frames:,} frames.")
             encoder.compile()  # Before the estimate's clock starts.
         estimate = Estimate(expected)
         readings = _read_ahead((found[key][0] for key in expected), fps, encoder)
-        threads.callback(readings.close)
+        stack.callback(readings.close)
         for number, (key, paths) in enumerate(found.items(), 1):
             if key not in expected:
                 continue
             place, reading = f"[{number}/{len(found)}] {paths[0]}", next(readings)
             try:
-                if _is_finished(paths, out, key, record):
+                if _is_finished(paths, out, key, record.videos, fps):
                     continue
                 video = reading.video.result()
                 batches = _reporting(encoder.embed(reading.pixels), video, key, place, estimate)
-                _write(video, batches, encoder.dim, out, key, record)
+                with _writing(out / key, batches, (video.count, encoder.dim)):
+                    add(key, _source(video, reading.stamp))
                 new += 1
                 size = f"{video.extent.duration:.1f} s, {video.count:,} frames"
                 log.info(f"{place}: {size}{estimate.tell()}")
@@ -76,22 +120,6 @@ def extract(videos: Path, out: Path, model: str, fps: float) -> dict[Path, str]:
     skipped = len(found) - new - len(failed)
     log.info(f"{out}: {new:,} extracted, {skipped:,} already there, {len(failed):,} left out.")
     return failed
-
-
-def update(videos: Path, out: Path, model: Callable[[], str], fps: float) -> dict[Path, str]:
-    """`extract`, which with nothing new to read loads no model and writes nothing."""
-    record, failed = extraction.read(out), {}
-    for key, paths in sort_files(videos)[0].items():
-        try:
-            if record is None or not _is_finished(paths, out, key, record):
-                rough_count(paths[0], fps)  # Raises for a file that is no video.
-                break
-        except InputError as error:
-            failed[paths[0]] = str(error)
-    else:
-        return failed
-    log.info(f"The features of {videos} go to {out}.")
-    return extract(videos, out, model(), fps)
 
 
 def _model_for(out: Path, name: str) -> model_files.ModelFiles:
@@ -123,51 +151,87 @@ def _record_to_extend(out: Path, extractor: Extractor) -> Extraction:
     return Extraction(extractor, record.videos)
 
 
-def _survey(found: dict[str, list[Path]], out: Path, record: Extraction) -> dict[str, int]:
-    """About how many frames each unfinished video has, in order."""
+def _survey(
+    found: Videos, out: Path, sources: dict[str, Source] | None, fps: float
+) -> tuple[dict[str, int], dict[Path, str]]:
+    """About how many frames each unfinished video has, in order, and the cause where that is 0."""
+    failed = {}
 
     def frames(key: str) -> int | None:
         try:
-            if _is_finished(found[key], out, key, record):
+            if sources is not None and _is_finished(found[key], out, key, sources, fps):
                 return None
-            return rough_count(found[key][0], record.extractor.fps)
-        except (InputError, OSError):
-            return 0  # It fails again in its turn, and is reported then.
+            return row_count(rough_duration(found[key][0]), fps)
+        except (InputError, OSError) as error:
+            failed[found[key][0]] = str(error)
+            return 0
 
     with ThreadPoolExecutor(SURVEY_THREADS) as pool:
         try:
-            counts = zip(found, pool.map(frames, found), strict=True)
-            return {key: count for key, count in counts if count is not None}
+            counts = pool.map(frames, found)
+            shown = tqdm.tqdm(counts, "checking", len(found), False, delay=3, disable=None)
+            expected = {key: x for key, x in zip(found, shown, strict=True) if x is not None}
         finally:
             pool.shutdown(cancel_futures=True)
+    return expected, dict(sorted(failed.items()))
 
 
-def _is_finished(paths: list[Path], out: Path, key: str, record: Extraction) -> bool:
-    """Raises where the video's features would replace those of another."""
+def _is_finished(
+    paths: list[Path], out: Path, key: str, sources: dict[str, Source], fps: float
+) -> bool:
+    """Raises where the features that are there are not the video's.
+
+    A video that was only copied or touched gets its new stamp in `sources`.
+    """
     if len(paths) > 1:
         raise InputError(f"would share {key} with {paths[1].name}; rename one of them")
     if not (out / key).exists():
         return False
-    if key not in record.videos or record.videos[key].digest != digest(paths[0]):
+    source, stamp = sources.get(key), file_stamp(paths[0])
+    if not source or not _is_source(paths[0], stamp, source):
         raise InputError(
             f"is not the file that {out / key} was made from; rename the video, or delete those "
             "features to extract it"
         )
+    if source.content:
+        sources[key] = dataclasses.replace(source, stamp=stamp)
+    try:
+        with arrays.reading():
+            rows = len(np.lib.format.open_memmap(out / key, "r"))
+        extraction.check_rows(rows, source.duration, fps)
+    except InputError as error:
+        raise InputError(f"has {out / key}, which {error}; delete that to extract it") from None
     return True
 
 
-def _write(
-    video: Sampled, batches: Batches, dim: int, out: Path, key: str, record: Extraction
-) -> None:
-    """The record is written before the features get their name, so no features lack one."""
-    source = Source(video.extent.duration, digest(video.path))
-    (out / key).parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(out / key) as file:
-        header = {"descr": "<f2", "fortran_order": False, "shape": (video.count, dim)}
+def _is_source(path: Path, stamp: str, source: Source) -> bool:
+    if source.content and stamp == source.stamp:
+        return True
+    if digest(path) != source.digest:
+        return False
+    if source.content:
+        return content_digest(path, stamp) == source.content
+    # An earlier release could record the digest of a whole copy with the length of a part.
+    return not outlasts(path, source.duration)
+
+
+def _source(video: Sampled, stamp: str) -> Source:
+    """Of a video that has been read to its end, and had this `stamp` before it was measured."""
+    digests = digest(video.path), content_digest(video.path, stamp)
+    if file_stamp(video.path) != stamp:
+        raise InputError("changed while it was read; try again when it is whole")
+    return Source(video.extent.duration, *digests, stamp)
+
+
+@contextlib.contextmanager
+def _writing(path: Path, batches: Batches, shape: tuple[int, int]) -> Iterator[None]:
+    """The features get their name only after the block, so that none lack a record."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as file:
+        header = {"descr": "<f2", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         file.writelines(rows.tobytes() for rows in batches)
-        record.videos[key] = source
-        extraction.write(out, record)
+        yield
 
 
 class Estimate:
@@ -228,8 +292,9 @@ def _reporting(
 
 
 class Reading(NamedTuple):
-    """A video that is being read. Either field raises `InputError` where the file is at fault."""
+    """A video that is being read. `video` and `pixels` raise `InputError` for a faulty file."""
 
+    stamp: str
     video: Future[Sampled]
     pixels: Iterator[Pixels]
 
@@ -260,10 +325,11 @@ def _read_ahead(
 def _started(path: Path, fps: float, encoder: FrameEncoder) -> tuple[Reading, contextlib.ExitStack]:
     with contextlib.ExitStack() as threads:
         measuring = threads.enter_context(ThreadPoolExecutor(1, "ahead"))
+        stamp = file_stamp(path)
         video = measuring.submit(Sampled.of, path, fps)
         frames = threads.enter_context(contextlib.closing(_frames(video)))
         pixels = threads.enter_context(encoder.preparing(frames))
-        return Reading(video, pixels), threads.pop_all()
+        return Reading(stamp, video, pixels), threads.pop_all()
 
 
 def _frames(video: Future[Sampled]) -> Generator[Frame, None, None]:

@@ -4,8 +4,11 @@ import collections
 import contextlib
 import functools
 import hashlib
+import io
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from common.errors import InputError
 from common.messages import log
@@ -19,13 +22,29 @@ SAVED_CLIPS = ".saved_clips"
 HASHED_BYTES = 2**20
 
 
+class Listing(NamedTuple):
+    """`videos` are as `find_videos` gives them, and `others` counts each other kind of file.
+
+    `unread` has the cause for each folder or link that may hide more videos.
+    """
+
+    videos: dict[str, list[Path]]
+    others: collections.Counter[str]
+    unread: dict[Path, str]
+
+    def warn_of_unread(self) -> None:
+        for path, cause in self.unread.items():
+            log.warning(f"warning: {path} is passed over; it {cause}")
+
+
 def find_videos(top: Path) -> dict[str, list[Path]]:
     """The videos at any depth, by the name of their feature file. Hidden files are passed over."""
     if not os.access(top, os.R_OK):
         raise InputError(f"{top} does not exist, or cannot be read")
     if not top.is_dir():
         return {f"{top.stem}.npy": [top]}
-    found, others = sort_files(top)
+    found, others, _ = listed = sort_files(top)
+    listed.warn_of_unread()
     if not found:
         raise InputError(f"{top} holds no videos: no file ends in {', '.join(SUFFIXES)}")
     if others:
@@ -34,31 +53,67 @@ def find_videos(top: Path) -> dict[str, list[Path]]:
     return found
 
 
-def sort_files(top: Path) -> tuple[dict[str, list[Path]], collections.Counter[str]]:
-    """A folder's videos as `find_videos` gives them, and a count of each other kind of file."""
-    found: dict[str, list[Path]] = {}
-    others: collections.Counter[str] = collections.Counter()
+def sort_files(top: Path) -> Listing:
+    found, others, unread = listed = Listing({}, collections.Counter(), {})
     clips_in = functools.cache(saved_clips)
-    for path in sorted(top.rglob("*")):
+    for path in sorted(folder / name for folder, names in walk(top, unread) for name in names):
         inner = path.relative_to(top)
-        if path.is_dir() or any(part.startswith(".") for part in inner.parts):
-            continue
         if path.suffix.lower() not in SUFFIXES:
             others[path.suffix or path.name] += 1
+            if not os.access(path, os.F_OK):
+                unread[path] = "leads nowhere that can be read"
         elif path.parent != top and path.name in clips_in(path.parent):
             others["saved by --clips"] += 1
         else:
             found.setdefault(inner.with_suffix(".npy").as_posix(), []).append(path)
-    return found, others
+    return listed
+
+
+def walk(top: Path, unread: dict[Path, str]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at any depth, with its files' names. Hidden ones are passed over.
+
+    Links are followed last, so a folder with two names goes by its own. Adds to `unread`.
+    """
+
+    def note(error: OSError) -> None:
+        unread[Path(error.filename)] = f"cannot be read ({error.strerror})"
+
+    starts, above = collections.deque([top]), top.resolve().parents
+    seen: dict[Path, Path] = {}
+    while starts:
+        for parent, inner, names in os.walk(starts.popleft(), onerror=note):
+            folder = Path(parent)
+            real = folder.resolve()
+            if real in seen or real in above:
+                unread[folder] = f"leads back to {seen.get(real, real)}"
+                inner.clear()
+                continue
+            seen[real] = folder
+            inner[:] = sorted(name for name in inner if not name.startswith("."))
+            starts += (folder / name for name in inner if (real / name).resolve() != real / name)
+            yield folder, [name for name in names if not name.startswith(".")]
 
 
 def digest(path: Path) -> str:
     """Of a file's size and its two ends: quick for any size, and the same for a copy."""
+    with _opened(path) as file:
+        head, size = file.read(HASHED_BYTES), file.seek(0, os.SEEK_END)
+        file.seek(max(size - HASHED_BYTES, 0))
+        return hashlib.sha256(b"%d" % size + head + file.read()).hexdigest()[:16]
+
+
+@functools.cache
+def content_digest(path: Path, stamp: str) -> str:
+    """Of all of a file, which is read once for each `stamp` that it has."""
+    with _opened(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:
-            head, size = file.read(HASHED_BYTES), file.seek(0, os.SEEK_END)
-            file.seek(max(size - HASHED_BYTES, 0))
-            return hashlib.sha256(b"%d" % size + head + file.read()).hexdigest()[:16]
+            yield file
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})") from None
 

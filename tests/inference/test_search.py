@@ -1,5 +1,6 @@
 """Searching a folder."""
 
+import errno
 import json
 import shutil
 
@@ -11,9 +12,10 @@ from common import api, search
 from common.inference import presence
 from common.pretrained.encoders import FrameEncoder
 from common.runs import experiment
+from common.runtime import files
 from common.video import decoding, folders
 from tests import tiny
-from tests.data.folders import write
+from tests.data.folders import refusal, write
 from tests.video import films
 
 
@@ -89,6 +91,85 @@ def test_only_what_is_new_is_extracted(videos, siglip, run, monkeypatch):
     films.write_colours(videos / "a.mp4", ["blue"])
     assert vids(run(videos, "--query=red", fails=True)) == ["d", "day 2/b"]
     assert "broken.mp4 cannot be read" in run.err and "a.mp4 is not the file" in run.err
+
+
+def test_a_new_video_that_cannot_be_extracted_stops_no_other(videos, siglip, run, monkeypatch):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    lines = run(videos, "--query=red", f"--video_model={siglip}")
+    shutil.copy(videos / "a.mp4", videos / "new.mp4")
+    with files.holding(videos / "features", folders.LOCK):
+        assert run(videos, "--query=red", fails=True) == lines
+    assert "new.mp4 could not be extracted" in run.err and "in use" in run.err
+    for owner, name in ((files, "replacing"), (files.filelock.FileLock, "acquire")):
+        monkeypatch.setattr(owner, name, read_only)
+        assert run(videos, "--query=red", fails=True) == lines
+        assert "new.mp4 could not be extracted" in run.err and "Read-only" in run.err
+
+
+@pytest.fixture
+def ask(tmp_path, run):
+    """Searches features that are 4 wide, with no model."""
+    np.save(tmp_path / "query.npy", np.ones(4))
+    flags = "--query=a", f"--query_features={tmp_path}/query.npy", "--top=99"
+    return lambda *more, **options: run(*more, *flags, **options)
+
+
+@pytest.mark.parametrize("stray", [None, np.ones((6, 5))], ids=["unreadable", "wider"])
+def test_the_first_files_do_not_speak_for_the_rest(tmp_path, ask, run, stray):
+    (folder := tmp_path / "features").mkdir()
+    for number in range(21):
+        np.save(folder / f"{number:02}.npy", stray if number < 10 else np.ones((6, 4)))
+    assert vids(ask(folder, "--fps=1", fails=True)) == [str(n) for n in range(10, 21)]
+    assert "files left out: 10" in run.err
+
+
+def test_a_file_that_goes_between_queries_gives_way_to_the_next(tmp_path):
+    np.save(query := tmp_path / "query.npy", np.eye(4)[0])
+    (tmp_path / "features").mkdir()
+    for number in range(3):
+        np.save(tmp_path / f"features/{number}.npy", np.full((6, 4), [1, number, 0, 0]))
+    folder = api.VideoFolder(tmp_path / "features", fps=1)
+    (tmp_path / "features/0.npy").unlink()
+    assert [x.answer.example.vid for x in folder.search("a", 1, query)] == ["1"]
+    assert list(folder.left_out) == [tmp_path / "features/0.npy"]
+
+
+def test_a_videos_own_length_wins_over_fps(videos, messages, tmp_path):
+    model = api.open_model()
+    model.reads_videos = False  # As for a run on features from elsewhere.
+    write(videos / "c.mp4", "not a video")
+    (videos / "features").mkdir()
+    for name in "ac":
+        np.save(videos / f"features/{name}.npy", np.ones((12, 4)))
+    np.save(query := tmp_path / "query.npy", np.ones(4))
+    found = api.VideoFolder(videos, model, fps=1).search("a", query_features=query)
+    assert {x.answer.example.vid: x.answer.example.duration for x in found} == {"a": 3, "c": 12}
+    assert "a.mp4 (3 s, 12 rows)" in messages.text and "--fps gives the length" in messages.text
+
+
+def test_replaced_features_and_impossible_lengths_are_named(videos, siglip, run, messages):
+    folders.extract(videos, videos / "features", str(siglip), 1)
+    np.save(replaced := videos / "features/a.npy", np.ones((30, tiny_models.DIM)))
+    model, kept = api.open_model(), videos / "features/c.npy"
+    assert "has 30 rows, where 3 were" in refusal(model.open_features, replaced)
+    assert model.open_features(replaced, 30).duration == 30 and "has 30 rows" in messages.text
+    assert model.open_features(kept, 3.2).duration == 3.2 and "covers" not in messages.text
+    assert model.open_features(kept, 60).duration == 60 and "covers 3 s" in messages.text
+    assert "up to 10,000,000" in refusal(model.open_features, kept, 1e12)
+    assert "up to 10,000,000" in refusal(model.open_array, np.ones((3, 4)), 1e12)
+    for folder in (videos, videos / "features"):
+        assert vids(run(folder, "--query=red", fails=True)) == ["c", "day 2/b"]
+        assert "has 30 rows, where 3 were extracted" in run.err
+
+
+def test_a_linked_subfolder_is_searched_without_its_clips(videos, siglip, tmp_path, run):
+    (videos / "day 2").rename(tmp_path / "disk")
+    (videos / "day 2").symlink_to(tmp_path / "disk")
+    flags = videos, "--query=red", f"--video_model={siglip}"
+    assert vids(run(*flags, f"--clips={tmp_path}/disk/found")) == ["a", "c", "day 2/b"]
+    assert len(folders.find_videos(videos)) == 3
 
 
 def test_clips_within_the_folder_are_not_searched(videos, siglip, tmp_path, run):

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 import sys
 
@@ -12,7 +13,7 @@ from benchmarks import tiny_models
 from common import evaluate, extract
 from common.data.features import extraction
 from common.runtime import files
-from common.video import folders
+from common.video import decoding, folders, listing
 from tests.data.folders import jsonl, load, noise, refusal, write
 from tests.video import films
 
@@ -151,3 +152,93 @@ def test_rows_that_do_not_fit_the_extraction_are_named(top, messages):
     np.save(top / "set/features/c.npy", noise(dim=tiny_models.DIM))
     assert loaded(vid="c", duration=6).extractor is None
     assert "does not list, such as c.npy" in messages.text
+
+
+def test_a_copy_that_ends_during_extraction_leaves_no_half(top, run, monkeypatch):
+    def finishing(path):
+        extent = measure(path)
+        path.write_bytes(whole)
+        return extent
+
+    whole = films.write_colours(top / "videos/c.ts", films.COLOURS).read_bytes()
+    write(top / "videos/c.ts", whole[: len(whole) // 2])
+    with monkeypatch.context() as patch:
+        measure = decoding.measure
+        patch.setattr(decoding, "measure", finishing)
+        assert "c.ts changed while it was read" in run(status=2)
+    assert "c.npy" not in state(top)
+    run()
+    assert extraction.durations([top / "set/features"])["c"] == 6
+
+
+def test_a_middle_that_is_filled_in_later_is_noticed(top, run, monkeypatch):
+    monkeypatch.setattr(listing, "HASHED_BYTES", 376)
+    video = films.write_colours(top / "alone/c.ts", films.COLOURS)
+    whole = video.read_bytes()
+    write(video, whole[:9400] + bytes(940) + whole[10340:])
+    out, model = top / "out", extraction.read(top / "set/features").extractor.model
+    assert not folders.extract(video.parent, out, model, 1)
+    before = video.stat()
+    write(video, whole)
+    os.utime(video, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "is not the file that" in folders.extract(video.parent, out, model, 1)[video]
+
+
+@pytest.mark.parametrize("is_search", [False, True])
+def test_copied_videos_are_read_once_more_and_not_extracted(top, run, monkeypatch, is_search):
+    def look():
+        found = folders.find_videos(top / "videos")
+        return folders.update(found, top / "set/features", None, 1) if is_search else run()
+
+    before, hashed = state(top), []
+    monkeypatch.setattr(
+        folders, "content_digest", lambda *x: hashed.append(x[0].name) or listing.content_digest(*x)
+    )
+    look()
+    look()
+    assert sorted(hashed) == ["a.mp4", "b.MOV"] and state(top) == before
+
+
+def test_features_that_are_cut_off_or_of_another_length_are_named(top, run):
+    out = top / "set/features"
+    write(out / "day 2/b.npy", (out / "day 2/b.npy").read_bytes()[:-9])
+    np.save(out / "a.npy", np.load(out / "a.npy")[:4])
+    message = run(status=2)
+    assert "a.npy, which has 4 rows, where 6 were" in message and "b.npy, which is empty" in message
+
+
+def test_the_record_is_written_twice_for_any_number_of_videos(top, run, monkeypatch):
+    def killed_here(path):
+        if path.name == "g.npy":
+            shutil.copytree(path.parent, top / "killed")
+        return replacing(path)
+
+    for name in "cdefg":
+        shutil.copy(top / "videos/a.mp4", top / f"videos/{name}.mp4")
+    replacing, written = files.replacing, []
+    monkeypatch.setattr(files, "replacing", lambda x: written.append(x.name) or killed_here(x))
+    run()
+    assert written.count(extraction.FILE) == 2
+    record = json.loads((top / "set/features" / extraction.FILE).read_text())
+    assert len(record["videos"]) == 7 and not (top / "set/features" / extraction.JOURNAL).exists()
+
+    monkeypatch.setattr(files, "replacing", replacing)
+    with (top / "killed" / extraction.JOURNAL).open("a") as file:
+        file.write('{"g.npy": {"dura')
+    assert set(extraction.durations([top / "killed"])) == {"day 2/b", *"acdef"}
+    assert "1 extracted, 6 already there" in run(f"--out={top}/killed")
+    assert extraction.read(top / "killed") == extraction.read(top / "set/features")
+
+
+def test_links_to_folders_are_followed_once_and_the_others_named(tmp_path, messages):
+    top = tmp_path / "videos"
+    for name in ("videos/real/a.mp4", "disk/b.mp4", "beside.mp4"):
+        write(tmp_path / name, "")
+    links = {"linked": "../disk", "alias": "real", "real/up": "..", "out": "..", "gone": "/no/such"}
+    for name, target in links.items():
+        (top / name).symlink_to(target)
+    found = folders.find_videos(top)
+    assert found == {"linked/b.npy": [top / "linked/b.mp4"], "real/a.npy": [top / "real/a.mp4"]}
+    assert {x for x in links if f"{top / x} is passed over" in messages.text} == {*links} - {
+        "linked"
+    }
