@@ -27,6 +27,7 @@ with needing("video", "Saving clips"):
     from av.video.stream import VideoStream
 
     from common.video import decoding, excerpts
+    from common.video.colours import ClipColours
 
 TICK = Fraction(1, 60_000)
 # Without B-frames, packets come in the order of their pictures.
@@ -99,11 +100,15 @@ def cut(source: Path, start: float, end: float, file: IO[bytes], comment: str = 
     sound = excerpts.sound_format(source)
     with contextlib.ExitStack() as stack:
         frames = stack.enter_context(contextlib.closing(excerpts.pictures(source, start, end)))
-        first = next(frames)
+        since, given = next(frames)
+        # H.264 needs even sides.
+        colours = ClipColours(*(side + side % 2 for side in (given.width, given.height)))
+        first = since, colours.convert(given)
+        pictures = ((second, colours.convert(frame)) for second, frame in frames)
         out = stack.enter_context(av.open(file, "w", format="mp4"))
         out.metadata["comment"] = comment
-        video = _add_video(out, source, first[1])
-        tracks = [_picture_packets(video, itertools.chain([first], frames), end - start)]
+        video = _add_video(out, source, given, first[1])
+        tracks = [_picture_packets(video, itertools.chain([first], pictures), end - start)]
         if sound:
             rate, layout = sound
             audio = out.add_stream("aac", rate)
@@ -123,8 +128,10 @@ def _comment_of(path: Path) -> str | None:
     return None
 
 
-def _add_video(out: OutputContainer, source: Path, first: av.VideoFrame) -> VideoStream:
-    """It is turned, stretched and coloured as the source is. H.264 needs even sides."""
+def _add_video(
+    out: OutputContainer, source: Path, first: av.VideoFrame, converted: av.VideoFrame
+) -> VideoStream:
+    """It is turned and stretched as the source is, and tagged as its `first` frame is converted."""
     if "libx264" not in av.codecs_available:
         raise InputError("cannot be cut: this build of PyAV lacks libx264, which PyPI's has")
     with decoding.opened(source) as (_, given):
@@ -132,10 +139,9 @@ def _add_video(out: OutputContainer, source: Path, first: av.VideoFrame) -> Vide
         aspect = given.sample_aspect_ratio
     video = out.add_stream("libx264", Fraction(rate).limit_denominator(1001), dict(H264))
     context = video.codec_context
-    context.width, context.height = (side + side % 2 for side in (first.width, first.height))
+    context.width, context.height = converted.width, converted.height
     context.pix_fmt = "yuv420p"
     video.time_base = context.time_base = TICK
-    converted = _converted(first, video)
     for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
         setattr(context, name, getattr(converted, name))
     if aspect:
@@ -143,12 +149,6 @@ def _add_video(out: OutputContainer, source: Path, first: av.VideoFrame) -> Vide
     if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:
         video.set_display_matrix(np.frombuffer(bytes(matrix), np.int32).tolist())
     return video
-
-
-def _converted(frame: av.VideoFrame, video: VideoStream) -> av.VideoFrame:
-    if frame.format.is_rgb or frame.format.has_palette:
-        frame = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24"), "rgb24")
-    return frame.reformat(video.codec_context.width, video.codec_context.height, "yuv420p")
 
 
 def _picture_packets(
@@ -165,9 +165,9 @@ def _picture_packets(
         return packets
 
     with_end = itertools.chain(frames, [(length, None)])
-    for (second, frame), (following, _) in itertools.pairwise(with_end):
-        assert frame is not None
-        picture, tick = _converted(frame, video), round(second / TICK)
+    for (second, picture), (following, _) in itertools.pairwise(with_end):
+        assert picture is not None
+        tick = round(second / TICK)
         picture.pts, picture.time_base = tick, TICK
         picture.pict_type = av.video.frame.PictureType.NONE
         until[tick] = round(following / TICK)

@@ -25,6 +25,7 @@ with needing("video", "Reading a video"):
     from av.video.stream import VideoStream
 
     from common.video.clock import Clock, held_for, shown_at
+    from common.video.colours import as_rgb
 
 Frame = UInt8[np.ndarray, "height width 3"]
 
@@ -141,7 +142,7 @@ def frames_at(path: Path, extent: Extent, seconds: Iterable[float]) -> Iterator[
         for second in seconds:
             while coming is not None and timestamp(coming) <= extent.origin + second + 1e-6:
                 shown, coming = coming, next(decoded, None)
-            yield upright(shown.to_ndarray(format="rgb24"), matrix)
+            yield upright(as_rgb(shown), matrix)
         collections.deque(decoded, maxlen=0)  # Damage is judged by the whole video, at any --fps.
         decoder.report(path)
 
