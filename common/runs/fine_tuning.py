@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Float
 
-from common.data.types import UNKNOWN, Dataset, Extractor
+from common.data.types import UNKNOWN, Dataset, Extractor, Lexicon
 from common.errors import InputError
 from common.messages import log
 from common.nn.weights import FIXED, Params
@@ -14,6 +15,7 @@ from common.runs import exported, origins, results, workdir
 from common.training.checkpoints import scored_checkpoints
 
 NAMED = 6  # Arrays in a message.
+ROUNDING = 0.02  # Of a word's vector's length. Two files of the same vectors may differ by it.
 
 
 class SourceRun(NamedTuple):
@@ -24,6 +26,7 @@ class SourceRun(NamedTuple):
     weights: Params
     words: tuple[str, ...]
     extractor: Extractor | None = None
+    vectors: Float[np.ndarray, "words dim"] | None = None  # Of `words`, unless it learned its own.
 
 
 def read_source(name: str) -> SourceRun:
@@ -32,16 +35,18 @@ def read_source(name: str) -> SourceRun:
             return _from_workdir(Path(name).expanduser())
     except InputError as error:
         raise InputError(f"train.init_from: {error}") from error
-    words = file.lexicon.words if file.lexicon else ()
-    return SourceRun(file.place, file.record, file.weights, words, file.extractor)
+    lexicon = file.lexicon or Lexicon((), None)
+    inputs = lexicon.words, file.extractor, lexicon.vectors
+    return SourceRun(file.place, file.record, file.weights, *inputs)
 
 
 def _from_workdir(folder: Path) -> SourceRun:
     record, scored = workdir.read_record(folder), scored_checkpoints(folder)
     scores = [each.progress.best_score or 0 for each in scored]
     saved = scored[results.reported_stage(record["train"].get("reported_stage"), scores)]
-    words = lexicon.words if (lexicon := workdir.read_lexicon(folder, record)) else ()
-    return SourceRun(folder, record, saved.best, words, origins.read_extractor(folder))
+    lexicon = workdir.read_lexicon(folder, record) or Lexicon((), None)
+    inputs = lexicon.words, origins.read_extractor(folder), lexicon.vectors
+    return SourceRun(folder, record, saved.best, *inputs)
 
 
 def carry_over(source: SourceRun, dataset: Dataset, drawn: Params) -> Params:
@@ -94,9 +99,30 @@ def _warn_of_other_inputs(source: SourceRun, dataset: Dataset) -> None:
     here = lexicon.vectors is None, bool(lexicon.words), lexicon.encoder
     if there != here:
         log.warning("warning: %s read its sentences in another way than this run", source.place)
+    elif source.vectors is not None:
+        _warn_of_other_vectors(source, lexicon)
     extractor = source.extractor
-    if extractor and dataset.extractor and extractor.digest != dataset.extractor.digest:
+    if extractor and extractor.digest != (dataset.extractor and dataset.extractor.digest):
         log.warning("warning: %s was trained on features of %s", source.place, extractor)
+
+
+def _warn_of_other_vectors(source: SourceRun, lexicon: Lexicon) -> None:
+    assert source.vectors is not None and lexicon.vectors is not None
+    _, rows, old_rows = np.intersect1d(lexicon.words, source.words, return_indices=True)
+    ours, theirs = lexicon.vectors[rows[rows > UNKNOWN]], source.vectors[old_rows[rows > UNKNOWN]]
+    if not len(ours):
+        log.warning(
+            "warning: %s has none of this set's words, so its word vectors may be others",
+            source.place,
+        )
+    elif ours.shape == theirs.shape:  # Another width is named with the weights that it leaves out.
+        gaps, lengths = np.linalg.norm([ours - theirs, theirs], axis=-1)
+        if other := np.sum(gaps > ROUNDING * lengths):
+            log.warning(
+                f"warning: {source.place} was trained with other word vectors, for {other:,} of "
+                f"the {len(ours):,} words that both runs have. What it learned of words does not "
+                "fit these; give its file as data.word_vectors"
+            )
 
 
 def _listed(names: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from flax.traverse_util import flatten_dict
 from common.data.types import Dataset, Lexicon
 from common.errors import InputError
 from common.reports.runs import read_run
-from common.runs import evaluation, fine_tuning, opening
+from common.runs import evaluation, exported, fine_tuning, opening, workdir
 from tests import tiny
 from tests.runs.outputs import losses
 
@@ -72,3 +73,33 @@ def test_max_steps_ends_each_stage_and_the_run_can_go_on(method, train, finished
         train(train__max_steps=2)
     first, fourth, rest = losses(train())[:3]
     assert [first, (fourth + 2 * rest) / 3] == pytest.approx(losses(finished)[:2])
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_other_word_vectors_of_the_same_width_are_named(
+    is_exported, tmp_path, monkeypatch, messages
+):
+    def warnings(words, rows):
+        messages.clear()
+        lexicon = Lexicon((*reserved, *words), np.concatenate([vectors[:2], rows]))
+        fine_tuning.carry_over(source, Dataset({}, None, lexicon, ""), weights)
+        return [line for line in messages.messages if "warning" in line]
+
+    reserved, weights = ("<padding>", "<unknown>"), {"kernel": np.ones(3, np.float32)}
+    vectors = np.pad(np.random.default_rng(0).normal(size=(3, 8)), ((2, 0), (0, 0)))
+    trained = Lexicon((*reserved, "a", "door", "the"), vectors)
+    record = {"method": "cotel", "recipe": "best", "format_version": 1, "text_dim": 8, "train": {}}
+    record["data"] = {"features": "", "text_features": ""}
+    if is_exported:
+        model = exported.Exported(record, weights, None, trained, None, exported.Training())
+        exported.write(place := tmp_path / "model.safetensors", model)
+    else:
+        (tmp_path / "config.json").write_text(json.dumps(record))
+        workdir._write_lexicon(place := tmp_path, trained)
+        saved = SimpleNamespace(best=weights, progress=SimpleNamespace(best_score=1))
+        monkeypatch.setattr(fine_tuning, "scored_checkpoints", lambda _: [saved])
+    source = fine_tuning.read_source(str(place))
+    assert not warnings(["door", "jar", "the"], vectors[[3, 2, 4]].round(3))
+    [other] = warnings(["door", "jar", "the"], vectors[[4, 2, 3]])
+    assert "other word vectors, for 2 of the 2 words" in other
+    assert "none of this set's words" in warnings(["jar"], vectors[[2]])[0]
