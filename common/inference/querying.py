@@ -16,7 +16,7 @@ from common.data.text.words import checked_query, fold
 from common.data.types import UNKNOWN, Lexicon
 from common.errors import InputError
 from common.messages import log
-from common.pretrained import model_files
+from common.pretrained import model_files, text_settings
 from common.pretrained.encoders import SentenceEncoder
 from common.runs import origins, workdir
 
@@ -81,7 +81,11 @@ class QueryReader:
         self._trained, self._widened = lexicons or [workdir.read_lexicon(Path(folder), record)] * 2
         self.vocabulary_size = len(self._trained.words) if self._trained else 0
         self.encoder_name = name = data.text_encoder
-        self.encoder = SentenceEncoder(model_files.find(name)) if name else None
+        self.encoder = None
+        if name:
+            model = model_files.find(name)
+            is_plain = record.get("text_encoder_digest") == model.digest()  # It has no suffix.
+            self.encoder = SentenceEncoder(model, text_settings.PLAIN if is_plain else None)
         origins.check_text_encoder(record, name, self.encoder.digest if self.encoder else None)
 
     def read(

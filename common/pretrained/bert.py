@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from common.pretrained.transformer import ACTIVATIONS, Architecture, Weights, attend, dense, norm
@@ -17,8 +18,9 @@ def encode_text(
     weights: Weights,
     ids: Int[Array, "batch tokens"],
     real: Bool[Array, "batch tokens"],
+    pooling: str = "mean",
 ) -> tuple[Float[Array, "batch dim"], Float[Array, "batch tokens dim"]]:
-    """The mean of each sentence's states, and the states."""
+    """Each sentence's pooled states, and the states."""
     x = (
         weights["embeddings.word_embeddings.weight"][ids]
         + weights["embeddings.position_embeddings.weight"][: ids.shape[1]]
@@ -38,4 +40,22 @@ def encode_text(
         x = added(f"{layer}.attention.output", x, attend(q, k, v, sizes.heads, real))
         hidden = ACTIVATIONS[sizes.activation](dense(weights, f"{layer}.intermediate.dense", x))
         x = added(f"{layer}.output", x, hidden)
-    return x.mean(axis=1, where=real[..., None]), x
+    return _pooled(x, real[..., None], pooling), x
+
+
+def _pooled(
+    states: Float[Array, "batch tokens dim"], real: Bool[Array, "batch tokens 1"], mode: str
+) -> Float[Array, "batch dim"]:
+    """`mode` is sentence-transformers' `pooling_mode`."""
+    match mode:
+        case "cls":
+            return states[:, 0]
+        case "lasttoken":
+            return states[jnp.arange(len(states)), real.sum(axis=(1, 2)) - 1]
+        case "max":
+            return states.max(axis=1, where=real, initial=-jnp.inf)
+        case "weightedmean":
+            places = real.cumsum(axis=1) * real
+            return (states * places).sum(axis=1) / places.sum(axis=1)
+        case _:
+            return states.mean(axis=1, where=real)

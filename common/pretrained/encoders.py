@@ -15,8 +15,9 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 
 from common.errors import InputError
-from common.pretrained import bert, siglip
+from common.pretrained import bert, siglip, text_settings
 from common.pretrained.model_files import DEFAULT_MODEL, ModelFiles
+from common.pretrained.text_settings import TextSettings
 from common.runtime.ahead import mapped_ahead
 
 BATCH = 32  # Sentences.
@@ -35,16 +36,17 @@ DEFAULT_FPS = 1.0
 
 
 class SentenceEncoder:
-    def __init__(self, model: ModelFiles) -> None:
+    """`settings` are by default the model's own. `digest` stands for them and the weights."""
+
+    def __init__(self, model: ModelFiles, settings: TextSettings | None = None) -> None:
         config = model.settings("config.json")
-        self.digest = model.digest()
+        self.settings = settings or text_settings.read(model)
+        self.digest = model.digest() + self.settings.suffix
         # The scale and bias that turn a cosine with an image into a logit, where it has them.
         self.logit: tuple[float, float] | None = None
         self._removed: dict[int, int | None] = {}
-        with model.reading("tokenizer.json"):
-            text = model.path("tokenizer.json").read_text(encoding="utf-8-sig")
-            self._tokenizer = tokenizers.Tokenizer.from_str(text)
-            self._tokenizer.no_padding()
+        self._tokenizer = text_settings.read_tokenizer(model)
+        self._tokenizer.no_padding()
         with model.reading("the config and weights"):
             if (family := config.get("model_type")) == "bert":
                 self._as_bert(model, config)
@@ -63,15 +65,15 @@ class SentenceEncoder:
                 raise ValueError("its sentence embedding and its token states differ in width")
 
     def _as_bert(self, model: ModelFiles, config: dict) -> None:
-        pooling = model.settings("1_Pooling/config.json", optional=True)
-        modes = {name for name, on in pooling.items() if name.startswith("pooling_mode_") and on}
-        if others := modes - {"pooling_mode_mean_tokens"}:
-            raise ValueError(f"it uses {min(others)}, and only the mean of the tokens is supported")
+        normalizer = self._tokenizer.normalizer
+        if self.settings.cased and isinstance(normalizer, tokenizers.normalizers.BertNormalizer):
+            normalizer.lowercase = False
         self._sizes, self._weights = bert.architecture(config), model.weights()
-        self._apply, self._padding = jax.jit(bert.encode_text, static_argnums=0), 0
+        encode = functools.partial(bert.encode_text, pooling=self.settings.pooling)
+        self._apply, self._padding = jax.jit(encode, static_argnums=0), 0
         places = len(self._weights["embeddings.position_embeddings.weight"])
         stated = model.settings("sentence_bert_config.json", optional=True).get("max_seq_length")
-        self._longest = min(places, stated or places)
+        self._longest = min(places, stated or self.settings.longest or places)
         self._shortest = min(SHORTEST, self._longest)
 
     def _as_siglip(self, model: ModelFiles, config: dict) -> None:

@@ -34,6 +34,8 @@ FILES = (
     "sentence_bert_config.json",
     "1_Pooling/config.json",
 )
+# These change no vector, so a model in the cache is whole without them.
+ONLY_FOR_WARNINGS = ("modules.json", "config_sentence_transformers.json")
 
 # How long the hub has to answer: for a model that is not here, and for one that may be whole.
 WAIT_SECONDS, SHORT_WAIT_SECONDS = 10.0, 2.0
@@ -234,7 +236,8 @@ def _fetch(name: HubName, files: Sequence[str]) -> Path:
     # Another library's download leaves no list of files, and may well be enough.
     fallback = folder if has_weights and absent is None else None
     try:
-        return _download(wanted, files, SHORT_WAIT_SECONDS if fallback else WAIT_SECONDS)
+        wait = SHORT_WAIT_SECONDS if fallback else WAIT_SECONDS
+        return _download(wanted, [*files, *ONLY_FOR_WARNINGS], wait)
     except Exception as error:  # The client's errors, and its HTTP library's, share no base.
         if not fallback:
             not_here = f"the model {name} is not a folder here nor whole in the cache"

@@ -1,7 +1,8 @@
 """The encoders give what their publishers' code gives.
 
 The expected values are the first four of each output of transformers 5.27.1 on the same tiny
-models, with text scaled as ours is. benchmarks/encoder_parity.py compares the real ones.
+models, with text scaled as ours is, and of sentence-transformers 6.3.0 for pooling.
+benchmarks/encoder_parity.py compares the real ones.
 """
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from common.pretrained import model_files
 from common.pretrained.encoders import FrameEncoder, SentenceEncoder
+from common.pretrained.text_settings import TextSettings
 
 
 @pytest.mark.parametrize(
@@ -22,6 +24,21 @@ def test_a_sentence(family, sentence, last_word, request):
     encoder = SentenceEncoder(model_files.find(str(request.getfixturevalue(family))))
     (rows,) = encoder.encode(["opens the door"])
     np.testing.assert_allclose(rows[[0, -1], :4], [sentence, last_word], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "sentence"),
+    [
+        ("cls", [0.7579, 0.4187, -1.1602, -1.3948]),
+        ("max", [0.8156, 0.5097, 0.2594, -1.429]),
+        ("weightedmean", [0.6331, 0.4577, -0.9579, -1.4908]),
+        ("lasttoken", [0.672, 0.5004, -1.1787, -1.4201]),
+    ],
+)
+def test_each_kind_of_pooling(bert, pooling, sentence):
+    encoder = SentenceEncoder(model_files.find(str(bert)), TextSettings(pooling))
+    (rows,) = encoder.encode(["opens the door"])
+    np.testing.assert_allclose(rows[0, :4], sentence, atol=1e-4)
 
 
 def test_a_frame(siglip):

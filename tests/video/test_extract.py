@@ -230,6 +230,20 @@ def test_the_record_is_written_twice_for_any_number_of_videos(top, run, monkeypa
     assert extraction.read(top / "killed") == extraction.read(top / "set/features")
 
 
+def test_a_releases_record_is_kept_and_only_half_a_video_is_named(top, run):
+    before, path = state(top), top / "set/features" / extraction.FILE
+    record = json.loads(path.read_text())
+    for video in record["videos"].values():
+        del video["content"], video["stamp"]
+    path.write_text(json.dumps(record))
+    assert "0 extracted, 2 already there" in run()
+    assert state(top) == before and json.loads(path.read_text()) == record
+    record["videos"]["a.npy"]["duration"] = 3
+    path.write_text(json.dumps(record))
+    np.save(path.with_name("a.npy"), np.load(path.with_name("a.npy"))[:3])
+    assert "a.mp4 is not the file that" in run(status=2)
+
+
 def test_links_to_folders_are_followed_once_and_the_others_named(tmp_path, messages):
     top = tmp_path / "videos"
     for name in ("videos/real/a.mp4", "disk/b.mp4", "beside.mp4"):

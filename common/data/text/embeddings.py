@@ -102,26 +102,28 @@ def from_encoder(
     encoder: "SentenceEncoder", queries: Sequence[str], max_words: int
 ) -> tuple[Int[np.ndarray, "queries words"], Lexicon]:
     """Each query's first token is its sentence embedding, and the others are its token states."""
-    sentences, which = _distinct(queries)
+    sentences, which = _distinct(queries, encoder.settings.cased)
     lengths: list[int] = []
     vectors = np.concatenate(list(feature_rows(encoder.encode(sentences), max_words, lengths)))
     return feature_tokens(lengths, max_words)[which], Lexicon((), vectors, encoder.digest)
 
 
 def cached_from_encoder(
-    name: str, queries: Sequence[str], max_words: int, cache_folder: Path
+    name: str, queries: Sequence[str], max_words: int, cache_folder: Path, is_plain: bool = False
 ) -> tuple[Int[np.ndarray, "queries words"], Lexicon, str]:
     """`from_encoder` for a whole set, memory-mapped, with a hash that stands for the vectors.
 
     The hash is of the model and the sentences, as the vectors' last bits vary between machines.
+    `is_plain` reads any model as earlier releases did: in lower case, and pooled by the mean.
     """
-    from common.pretrained import encoders, model_files  # Only this needs JAX.
+    from common.pretrained import encoders, model_files, text_settings  # Only this needs JAX.
 
     model = model_files.find(name)
-    sentences, which = _distinct(queries)
+    settings = text_settings.PLAIN if is_plain else text_settings.read(model)
+    sentences, which = _distinct(queries, settings.cased)
 
     def build(entry: Path) -> None:
-        encoder = encoders.SentenceEncoder(model)
+        encoder = encoders.SentenceEncoder(model, settings)
         log.info(f"Encoding {len(sentences):,} distinct sentences with {name}.")
         lengths: list[int] = []
         rows = encoder.encode(sentences)
@@ -136,7 +138,8 @@ def cached_from_encoder(
         tokens = feature_tokens(about["lengths"], max_words)[which]
         return tokens, lexicon, cache.digest(lexicon.encoder, sentences)
 
-    return cache.cached(cache_folder, "encoded", (sentences, max_words), model.files, build, read)
+    recipe = (sentences, max_words, settings) if settings.suffix else (sentences, max_words)
+    return cache.cached(cache_folder, "encoded", recipe, model.files, build, read)
 
 
 def feature_rows(
@@ -187,12 +190,12 @@ def _with_sentence(path: Path) -> Float[np.ndarray, "_ dim"]:
     return np.concatenate([np.float32(scale or 1) * sentence, tokens])
 
 
-def _distinct(queries: Sequence[str]) -> tuple[list[str], list[int]]:
-    """The sentences that differ in more than case and spacing, and which one each query is.
+def _distinct(queries: Sequence[str], cased: bool) -> tuple[list[str], list[int]]:
+    """The sentences that differ in more than spacing or an unread case, and each query's own.
 
     Short ones come first, so that a batch needs little padding.
     """
-    plain = [" ".join(fold(query).split()) for query in queries]
+    plain = [" ".join((composed if cased else fold)(query).split()) for query in queries]
     sentences = sorted(set(plain), key=lambda sentence: (len(sentence), sentence))
     places = {sentence: place for place, sentence in enumerate(sentences)}
     return sentences, [places[sentence] for sentence in plain]

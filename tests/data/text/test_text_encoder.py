@@ -5,10 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
+from tokenizers import Tokenizer, normalizers
 
 from benchmarks import tiny_models
 from common.data.types import PADDING
-from common.pretrained import encoders, model_files
+from common.pretrained import encoders, model_files, text_settings
 from tests.data.folders import load, refusal, row, write, write_set
 
 
@@ -71,7 +72,7 @@ def test_cutting_a_query_keeps_the_embedding_of_all_of_it(root, bert):
         ("config.json", "[1", "cannot use config.json"),
         ("config.json", {"model_type": "gpt2"}, "of type 'gpt2'"),
         ("config.json", {"model_type": "bert", "num_attention_heads": 2}, "layer.1"),
-        ("1_Pooling/config.json", {"pooling_mode_cls_token": True}, "pooling_mode_cls_token"),
+        ("1_Pooling/config.json", {"pooling_mode": "median"}, "pooling_mode is 'median'"),
     ],
 )
 def test_a_damaged_or_foreign_model_is_named(root, bert, tmp_path, file, content, cause):
@@ -89,3 +90,58 @@ def test_it_replaces_word_vectors_and_clashes_with_text_features(root, bert, mes
     assert "data.word_vectors is not read" in messages.text
     assert "both set" in refusal(load, root, text_encoder=str(bert), text_features="features")
     assert "trained on words" in refusal(load, root, load(root).lexicon, text_encoder=str(bert))
+
+
+def variant(bert, folder, normalizer=None, **files):
+    """`bert` with other settings, and with `Door` in the place of `screen`."""
+    tokenizer = Tokenizer.from_str((bert / "tokenizer.json").read_text().replace("screen", "Door"))
+    tokenizer.normalizer = normalizer
+    tokenizer.save(str(shutil.copytree(bert, folder) / "tokenizer.json"))
+    for name, content in files.items():
+        file = text_settings.POOLING if name == "pooling" else f"{name}.json"
+        write(folder / file, json.dumps(content))
+    return model_files.find(str(folder))
+
+
+LOWER, KEEPING = normalizers.BertNormalizer(), normalizers.BertNormalizer(lowercase=False)
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "files", "suffix"),
+    [
+        (LOWER, {"pooling": {"pooling_mode": "mean"}}, ""),
+        (LOWER, {"pooling": {"pooling_mode": "mean_sqrt_len_tokens"}}, ""),
+        (LOWER, {"pooling": {"pooling_mode": "cls"}}, "-cls"),
+        (LOWER, {"pooling": {"pooling_mode": ["max"]}}, "-max"),
+        (LOWER, {"pooling": {"pooling_mode_cls_token": 1, "pooling_mode_mean_tokens": 0}}, "-cls"),
+        (LOWER, {"tokenizer_config": {"model_max_length": 9}}, "-9"),
+        (LOWER, {"tokenizer_config": {"model_max_length": 1e30, "do_lower_case": False}}, "-cased"),
+        (KEEPING, {}, "-cased"),
+        (KEEPING, {"tokenizer_config": {"do_lower_case": True}}, ""),
+        (KEEPING, {"sentence_bert_config": {"do_lower_case": True}}, ""),
+        (normalizers.NFKC(), {"tokenizer_config": {"do_lower_case": True}}, "-cased"),
+        (normalizers.Sequence([normalizers.Lowercase(), KEEPING]), {}, ""),
+    ],
+)
+def test_the_publishers_settings_are_read(bert, tmp_path, normalizer, files, suffix, messages):
+    model = variant(bert, tmp_path / "model", normalizer, **files)
+    assert text_settings.read(model).suffix == suffix and not messages.text
+
+
+def test_what_is_not_applied_is_named(bert, tmp_path, messages):
+    modules = [{"type": f"sentence_transformers.models.{x}"} for x in ("Pooling", "Dense")]
+    files = {"modules": modules, "config_sentence_transformers": {"default_prompt_name": "query"}}
+    pooling = {"pooling_mode": ["cls", "max"]}
+    text_settings.read(variant(bert, tmp_path / "model", pooling=pooling, **files))
+    assert "without its max pooling and Dense module and default prompt" in messages.text
+
+
+def test_a_cased_encoder_gets_its_capitals(bert, tmp_path):
+    cased = {"do_lower_case": False, "model_max_length": 5}
+    model = variant(bert, tmp_path / "model", LOWER, tokenizer_config=cased)
+    queries = "the Door", "the  door", "opens " * 9
+    rows = [row(n, vid, query=x) for n, (vid, x) in enumerate(zip("abb", queries, strict=True))]
+    dataset = load(write_set(tmp_path / "set", train=rows, val=[row(3)]), text_encoder=model.name)
+    plain = encoders.SentenceEncoder(model_files.find(str(bert)))
+    for number, wanted in enumerate(plain.encode(["the screen", "the door", "opens " * 3])):
+        np.testing.assert_allclose(vectors(dataset, number=number), wanted, atol=1e-5)
