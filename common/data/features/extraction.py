@@ -88,7 +88,7 @@ def _journal(folder: Path) -> list[str]:
         return []
     except OSError as error:
         raise InputError(f"cannot read {folder / JOURNAL}: {error.strerror}") from None
-    return [line for line in lines if line.endswith("\n") and not line.isspace()]
+    return [line for line in lines if line.endswith(("\n", "}}")) and not line.isspace()]
 
 
 def _sources(videos: Mapping[str, Any]) -> dict[str, Source]:
