@@ -82,7 +82,7 @@ def _encode(
         encoded = embeddings.cached_from_paths(paths, max_words, cache_folder, data.shared_space)
     elif data.text_encoder:
         encoded = embeddings.cached_from_encoder(
-            data.text_encoder, queries, max_words, cache_folder
+            data.text_encoder, queries, max_words, cache_folder, data.get("plain_text", False)
         )
     else:
         if source.word_vectors:

@@ -87,6 +87,7 @@ def dataset_from_arrays(
 
 def as_begun(dataset: Dataset, fingerprint: str) -> Dataset:
     """`dataset`, as a release read it, if a run with this fingerprint began so."""
+    dataset = _with_text_as_begun(dataset, fingerprint)
     if dataset.fingerprint == fingerprint or not dataset.as_released:
         return dataset
     return _as_released(dataset.as_released, fingerprint) or dataset
@@ -120,12 +121,25 @@ def quietly() -> Iterator[None]:
         log.removeFilter(drop)
 
 
+def _with_text_as_begun(dataset: Dataset, fingerprint: str) -> Dataset:
+    if fingerprint in ("", dataset.fingerprint) or not dataset.with_plain_text:
+        return dataset
+    plain = dataset.with_plain_text()
+    if plain.fingerprint != fingerprint:
+        return dataset
+    log.warning(
+        "warning: this run began with its sentences in lower case and pooled by the mean, and goes "
+        "on so. A new run uses data.text_encoder as its publisher does"
+    )
+    return plain
+
+
 def _as_released(load: Callable[[], Dataset], fingerprint: str) -> Dataset | None:
     if not fingerprint:
         return None
     try:
         with quietly():
-            dataset = load()
+            dataset = _with_text_as_begun(load(), fingerprint)
     except InputError:
         return None
     if dataset.fingerprint != fingerprint:
@@ -227,4 +241,8 @@ def _built(
         lexicon = words.with_new_words(trained, assembly.queries_of(usual.splits), data, file)
     dataset = assembly.assemble(data, usual, lexicon, feature_dim)
     dataset = dataclasses.replace(dataset, word_vectors=file)
+    if "-" in (dataset.lexicon.encoder or ""):  # It has a `TextSettings.suffix`.
+        plain = ConfigDict(dict(data) | {"plain_text": True})
+        again = functools.partial(quietly()(_built), plain, sources, trained, feature_dim, guard)
+        dataset = dataclasses.replace(dataset, with_plain_text=again)
     return assembly.with_further_tests(dataset, data, further, trained, guard)

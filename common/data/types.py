@@ -127,6 +127,7 @@ class Extractor:
     model: str
     digest: str
     fps: float
+    version: int = 1  # As `extraction.VERSION` was when the features' folder was begun.
 
     def __str__(self) -> str:
         return f"{self.model} (weights {self.digest[:8]}) at --fps={self.fps:g}"
@@ -159,6 +160,8 @@ class Dataset:
     further_tests: dict[str, "Dataset"] = dataclasses.field(default_factory=dict)
     # With data.own_rate: by their rows of `clips`, where their sections follow all the videos.
     long_videos: dict[int, LongVideo] = dataclasses.field(default_factory=dict)
+    # Builds it again in lower case and pooled by the mean, where its text encoder is not.
+    with_plain_text: Callable[[], "Dataset"] | None = dataclasses.field(default=None, kw_only=True)
     clip_seconds: float = 0.0
     word_vectors: Path | None = None  # Where the file was found.
     # Of a further test from one of several folders: what its ids begin with in the other splits.

@@ -130,13 +130,14 @@ class Predictor:
         from common.video.decoding import Sampled  # It needs the video extra.
 
         fps = self.extractor.fps if self.extractor else DEFAULT_FPS
+        version = self.extractor.version if self.extractor else extraction.VERSION
         with Faults() as faults, faults.at(path):
-            video = Sampled.of(path, fps)
+            video = Sampled.of(path, fps, version)
         towers = self.image_model(None)
         encoder, stills = towers.frames, Stills(video.count, video.extent.duration)
         with Faults() as faults, faults.at(path):
             rows = np.concatenate(list(encoder.encode(stills.keeping(video.frames()))))
-        extractor = Extractor(towers.name, towers.digest, fps)
+        extractor = Extractor(towers.name, towers.digest, fps, version)
         opened = self.video_of(path.stem, video.extent.duration, [rows], extractor)
         return dataclasses.replace(opened, stills=stills)
 

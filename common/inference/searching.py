@@ -30,6 +30,7 @@ from common.inference.predictor import (
 from common.inference.presence import Index
 from common.messages import log
 from common.pretrained.encoders import DEFAULT_FPS
+from common.runtime.files import walk
 from common.video import listing
 
 TOP = 5
@@ -142,7 +143,7 @@ class VideoFolder:
     @functools.cached_property
     def _subfolders(self) -> set[Path]:
         """Where they really are, as links may lead out of the folder."""
-        return {folder.resolve() for folder, _ in listing.walk(self.folder, {})}
+        return {folder.resolve() for folder, _ in walk(self.folder, {})}
 
     def _load(self, entries: list[Entry]) -> tuple[int, list[Entry], Index]:
         """Those of the model's width, or else of the commonest, so that strays are left out."""
@@ -239,7 +240,10 @@ def survey(folder: Path, features: Path, model: Predictor, fps: float | None) ->
 
         own = record.extractor if record else model.extractor
         rate = fps or (own.fps if own else DEFAULT_FPS)
-        left_out = folders.update(videos, features, lambda: model.image_model(own).name, rate)
+        version = own.version if own else extraction.VERSION
+        left_out = folders.update(
+            videos, features, lambda: model.image_model(own).name, rate, version
+        )
         record = extraction.read(features)
     keys = [key for key in array_files(features) if not _is_hidden(key)]
     if not keys and not left_out:

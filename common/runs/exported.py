@@ -101,7 +101,9 @@ def _read(path: Path) -> Exported:
         return Exported(
             {"data_fingerprint": ""} | record,
             jax.tree.map(tensors.__getitem__, content["weights"]),
-            Extractor(**extractor) if extractor else None,
+            Extractor(**extractor, version=content.get("extraction_version", 1))
+            if extractor
+            else None,
             _lexicon_of(LEXICONS[0], tensors),
             _lexicon_of(LEXICONS[1], tensors),
             Training(**content.get("training", {})),
@@ -124,10 +126,12 @@ def write(path: Path, model: Exported) -> None:
         tensors[name] = np.asarray(array)
         return name
 
+    extractor = dataclasses.asdict(model.extractor) if model.extractor else {}
     content = {
         "record": model.record,
         "weights": jax.tree.map_with_path(stored, model.weights),
-        "extractor": dataclasses.asdict(model.extractor) if model.extractor else None,
+        "extraction_version": extractor.pop("version", None),  # Apart, for earlier releases.
+        "extractor": extractor or None,
         "training": model.training._asdict(),
     }
     for name in LEXICONS:

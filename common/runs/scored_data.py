@@ -31,13 +31,23 @@ def read(
     `flags` are the fields that the user has set. Of another set, only val and test are kept.
     """
     if given:
-        config, dataset = saved.config, _from_given(saved, given)
+        config, dataset = saved.config, _with_the_runs_text(saved, _from_given(saved, given))
         name = DataName(f"a set from Python ({dataset.fingerprint[:12]})", "custom", "", "")
     else:
         config, dataset = _from_files(saved, flags)
+        dataset = _with_the_runs_text(saved, dataset)
         name = _name_of(saved.record, config.data, dataset)
     _check_inputs(saved, config.data, dataset, name.root or "this set")
     return config, dataset, name._replace(fingerprint=dataset.fingerprint)
+
+
+def _with_the_runs_text(saved: SavedModel, dataset: Dataset) -> Dataset:
+    """A run from an earlier release read any encoder in lower case, and pooled it by the mean."""
+    weights = (dataset.lexicon.encoder or "").partition("-")[0]
+    if not dataset.with_plain_text or saved.record.get("text_encoder_digest") != weights:
+        return dataset
+    plain = dataset.with_plain_text()
+    return plain if "train" in dataset.splits else _without_training(plain)
 
 
 def _from_files(saved: SavedModel, flags: Collection[str]) -> tuple[ConfigDict, Dataset]:

@@ -1,5 +1,6 @@
-"""Writing so that no reader or kill meets half a file, and no two commands share a folder."""
+"""Writing so that no reader or kill meets half a file; locking a folder, and walking one."""
 
+import collections
 import contextlib
 import json
 import os
@@ -51,3 +52,30 @@ def holding(folder: Path, name: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def walk(
+    top: Path, unread: dict[Path, str], hidden: bool = False
+) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at any depth, with its files' names. `hidden` adds those with a first dot.
+
+    Links are followed last, so a folder with two names goes by its own. Adds to `unread`.
+    """
+
+    def note(error: OSError) -> None:
+        unread[Path(error.filename)] = f"cannot be read ({error.strerror})"
+
+    starts, above = collections.deque([top]), top.resolve().parents
+    seen: dict[Path, Path] = {}
+    while starts:
+        for parent, inner, names in os.walk(starts.popleft(), onerror=note):
+            folder = Path(parent)
+            real = folder.resolve()
+            if real in seen or real in above:
+                unread[folder] = f"leads back to {seen.get(real, real)}"
+                inner.clear()
+                continue
+            seen[real] = folder
+            inner[:] = sorted(name for name in inner if hidden or not name.startswith("."))
+            starts += (folder / name for name in inner if (real / name).resolve() != real / name)
+            yield folder, [name for name in names if hidden or not name.startswith(".")]

@@ -18,10 +18,10 @@ _FROM_YCGCO = np.array([[1, 1, 1], [-1, 1, -1], [1, 0, -1]], np.float32)
 _TO_SDR = "out_transfer=bt709:out_primaries=bt709:out_color_matrix=bt709:out_range=tv"
 
 
-def as_rgb(frame: av.VideoFrame) -> UInt8[np.ndarray, "height width 3"]:
+def as_rgb(frame: av.VideoFrame, guesses_hd: bool = True) -> UInt8[np.ndarray, "height width 3"]:
     if not _is_yuv(frame):
         return frame.to_ndarray(format="rgb24")
-    matrix = _matrix(frame)
+    matrix = _matrix(frame, guesses_hd)
     if matrix != YCGCO:
         frame.colorspace = matrix
         return frame.to_ndarray(format="rgb24")
@@ -38,10 +38,10 @@ def _is_yuv(frame: av.VideoFrame) -> bool:
     return not (kind.is_rgb or kind.has_palette) and len(kind.components) >= 3
 
 
-def _matrix(frame: av.VideoFrame) -> int:
+def _matrix(frame: av.VideoFrame, guesses_hd: bool = True) -> int:
     """Without a tag, HD is BT.709 by mpv's rule. FFmpeg would take any size for BT.601."""
     if frame.colorspace in UNTAGGED:
-        return BT709 if frame.width >= 1280 or frame.height > 576 else BT601
+        return BT709 if guesses_hd and (frame.width >= 1280 or frame.height > 576) else BT601
     if frame.colorspace == BT2020_CONSTANT_LUMINANCE:
         return BT2020  # The nearest that FFmpeg has.
     if frame.colorspace not in (*CONVERTED, YCGCO):

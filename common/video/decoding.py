@@ -13,7 +13,7 @@ import numpy as np
 import tqdm
 from jaxtyping import Int, UInt8
 
-from common.data.features.extraction import row_count
+from common.data.features.extraction import VERSION, row_count
 from common.data.types import MAX_SECONDS
 from common.errors import InputError
 from common.messages import log
@@ -56,17 +56,19 @@ class Sampled:
     path: Path
     extent: Extent
     count: int
+    version: int = VERSION  # Of the features that are made from it.
 
     @classmethod
-    def of(cls, path: Path, fps: float) -> "Sampled":
+    def of(cls, path: Path, fps: float, version: int = VERSION) -> "Sampled":
         extent = measure(path)
-        return cls(path, extent, row_count(extent.duration, fps))
+        return cls(path, extent, row_count(extent.duration, fps), version)
 
     def second(self, number: int) -> float:
         return (number + 0.5) * self.extent.duration / self.count
 
     def decoded(self) -> Iterator[Frame]:
-        return frames_at(self.path, self.extent, map(self.second, range(self.count)))
+        seconds = map(self.second, range(self.count))
+        return frames_at(self.path, self.extent, seconds, self.version)
 
     def frames(self) -> Iterator[Frame]:
         """With a progress bar, which goes to a log file only now and then."""
@@ -131,7 +133,9 @@ def _scan(path: Path) -> tuple[Extent, list[float]]:
     return Extent(clock.origin, duration), jumps
 
 
-def frames_at(path: Path, extent: Extent, seconds: Iterable[float]) -> Iterator[Frame]:
+def frames_at(
+    path: Path, extent: Extent, seconds: Iterable[float], version: int = VERSION
+) -> Iterator[Frame]:
     """The upright RGB frame that is on screen at each of these rising times."""
     with opened(path) as (container, video):
         decoder = Decoder(container, video)
@@ -142,7 +146,7 @@ def frames_at(path: Path, extent: Extent, seconds: Iterable[float]) -> Iterator[
         for second in seconds:
             while coming is not None and timestamp(coming) <= extent.origin + second + 1e-6:
                 shown, coming = coming, next(decoded, None)
-            yield upright(as_rgb(shown), matrix)
+            yield upright(as_rgb(shown, guesses_hd=version > 1), matrix)
         collections.deque(decoded, maxlen=0)  # Damage is judged by the whole video, at any --fps.
         decoder.report(path)
 

@@ -17,7 +17,7 @@ import tqdm
 from jaxtyping import Float
 
 from common.data.features import arrays, extraction
-from common.data.features.extraction import Extraction, Source, file_stamp, row_count
+from common.data.features.extraction import VERSION, Extraction, Source, file_stamp, row_count
 from common.data.features.stores import array_files
 from common.data.types import Extractor
 from common.errors import InputError, ReportedError
@@ -41,13 +41,16 @@ FIRST_SECONDS, QUIET_SECONDS = 2, 15  # Before a long video's first progress lin
 def extract(videos: Path, out: Path, model: str, fps: float) -> dict[Path, str]:
     """Writes what `out` lacks. Returns the videos that were left out, each with its cause."""
     _check_rate(fps)
-    return _extract(find_videos(videos), out, model, fps)
+    return _extract(find_videos(videos), out, model, fps, VERSION)
 
 
-def update(found: Videos, out: Path, model: Callable[[], str], fps: float) -> dict[Path, str]:
+def update(
+    found: Videos, out: Path, model: Callable[[], str], fps: float, version: int = VERSION
+) -> dict[Path, str]:
     """`extract`, which with nothing new to read loads no model.
 
-    Where `out` has features and cannot take more, the new videos are left out.
+    Where `out` has features and cannot take more, the new videos are left out. `version` is
+    for a folder that has none yet.
     """
     _check_rate(fps)
     new, failed = _look(found, out, fps)
@@ -55,7 +58,7 @@ def update(found: Videos, out: Path, model: Callable[[], str], fps: float) -> di
         return failed
     log.info(f"The videos' features go to {out}.")
     try:
-        return _extract(found, out, model(), fps)
+        return _extract(found, out, model(), fps, version)
     except ReportedError as error:
         if not (extraction.read(out) and array_files(out)):
             raise
@@ -81,18 +84,18 @@ def _look(found: Videos, out: Path, fps: float) -> tuple[list[str], dict[Path, s
     return [key for key, frames in expected.items() if frames], failed
 
 
-def _extract(found: Videos, out: Path, model: str, fps: float) -> dict[Path, str]:
+def _extract(found: Videos, out: Path, model: str, fps: float, version: int) -> dict[Path, str]:
     encoder = FrameEncoder(_model_for(out, model))
     failed, new = {}, 0
     with files.holding(out, LOCK), contextlib.ExitStack() as stack:
-        record = _record_to_extend(out, Extractor(encoder.name, encoder.digest, fps))
+        record = _record_to_extend(out, Extractor(encoder.name, encoder.digest, fps, version))
         add = stack.enter_context(extraction.extending(out, record))
         expected, _ = _survey(found, out, record.videos, fps)
         if frames := sum(expected.values()):
             log.info(f"Videos to extract: {len(expected):,}, with about {frames:,} frames.")
             encoder.compile()  # Before the estimate's clock starts.
         estimate = Estimate(expected)
-        readings = _read_ahead((found[key][0] for key in expected), fps, encoder)
+        readings = _read_ahead((found[key][0] for key in expected), record.extractor, encoder)
         stack.callback(readings.close)
         for number, (key, paths) in enumerate(found.items(), 1):
             if key not in expected:
@@ -148,6 +151,7 @@ def _record_to_extend(out: Path, extractor: Extractor) -> Extraction:
             f"{out} holds features of {record.extractor}, which cannot be mixed with those of "
             f"{extractor}. Give that --model and --fps, or another --out"
         )
+    extractor = dataclasses.replace(extractor, version=record.extractor.version)
     return Extraction(extractor, record.videos)
 
 
@@ -300,13 +304,13 @@ class Reading(NamedTuple):
 
 
 def _read_ahead(
-    paths: Iterable[Path], fps: float, encoder: FrameEncoder
+    paths: Iterable[Path], extractor: Extractor, encoder: FrameEncoder
 ) -> Generator[Reading, None, None]:
     """Measures, decodes and resizes the next few videos while the model embeds the present one.
 
     A `Reading` lasts until the next is asked for. Closing the generator ends them all.
     """
-    readings = (_started(path, fps, encoder) for path in paths)
+    readings = (_started(path, extractor, encoder) for path in paths)
     window: collections.deque[tuple[Reading, contextlib.ExitStack]] = collections.deque()
     try:
         while True:
@@ -322,11 +326,13 @@ def _read_ahead(
             threads.close()
 
 
-def _started(path: Path, fps: float, encoder: FrameEncoder) -> tuple[Reading, contextlib.ExitStack]:
+def _started(
+    path: Path, extractor: Extractor, encoder: FrameEncoder
+) -> tuple[Reading, contextlib.ExitStack]:
     with contextlib.ExitStack() as threads:
         measuring = threads.enter_context(ThreadPoolExecutor(1, "ahead"))
         stamp = file_stamp(path)
-        video = measuring.submit(Sampled.of, path, fps)
+        video = measuring.submit(Sampled.of, path, extractor.fps, extractor.version)
         frames = threads.enter_context(contextlib.closing(_frames(video)))
         pixels = threads.enter_context(encoder.preparing(frames))
         return Reading(stamp, video, pixels), threads.pop_all()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from common.errors import InputError
 from common.messages import log
+from common.runtime.files import walk
 
 SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
@@ -67,31 +68,6 @@ def sort_files(top: Path) -> Listing:
         else:
             found.setdefault(inner.with_suffix(".npy").as_posix(), []).append(path)
     return listed
-
-
-def walk(top: Path, unread: dict[Path, str]) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder at any depth, with its files' names. Hidden ones are passed over.
-
-    Links are followed last, so a folder with two names goes by its own. Adds to `unread`.
-    """
-
-    def note(error: OSError) -> None:
-        unread[Path(error.filename)] = f"cannot be read ({error.strerror})"
-
-    starts, above = collections.deque([top]), top.resolve().parents
-    seen: dict[Path, Path] = {}
-    while starts:
-        for parent, inner, names in os.walk(starts.popleft(), onerror=note):
-            folder = Path(parent)
-            real = folder.resolve()
-            if real in seen or real in above:
-                unread[folder] = f"leads back to {seen.get(real, real)}"
-                inner.clear()
-                continue
-            seen[real] = folder
-            inner[:] = sorted(name for name in inner if not name.startswith("."))
-            starts += (folder / name for name in inner if (real / name).resolve() != real / name)
-            yield folder, [name for name in names if not name.startswith(".")]
 
 
 def digest(path: Path) -> str:

@@ -170,6 +170,9 @@ def test_a_linked_subfolder_is_searched_without_its_clips(videos, siglip, tmp_pa
     flags = videos, "--query=red", f"--video_model={siglip}"
     assert vids(run(*flags, f"--clips={tmp_path}/disk/found")) == ["a", "c", "day 2/b"]
     assert len(folders.find_videos(videos)) == 3
+    (videos / "features/day 2").rename(tmp_path / "other disk")
+    (videos / "features/day 2").symlink_to(tmp_path / "other disk")
+    assert vids(run(*flags)) == vids(run(videos / "features", *flags[1:])) == ["a", "c", "day 2/b"]
 
 
 def test_clips_within_the_folder_are_not_searched(videos, siglip, tmp_path, run):

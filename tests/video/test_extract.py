@@ -149,6 +149,9 @@ def test_rows_that_do_not_fit_the_extraction_are_named(top, messages):
 
     assert "its features cover 6 s" in refusal(loaded, duration=60)
     assert "no video 'c' has been extracted" in refusal(loaded, vid="c")
+    assert loaded() and "another length" not in messages.text
+    np.save(top / "set/features/a.npy", noise(rows=9, dim=tiny_models.DIM))
+    assert loaded() and "another length than was extracted, such as a.npy: 1" in messages.text
     np.save(top / "set/features/c.npy", noise(dim=tiny_models.DIM))
     assert loaded(vid="c", duration=6).extractor is None
     assert "does not list, such as c.npy" in messages.text

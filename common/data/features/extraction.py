@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,9 @@ from common.runtime import files
 
 FILE = "extraction.json"
 JOURNAL = "extraction.journal"  # A line for each video that FILE has yet to list.
-VERSION = 1  # Raise it when the same video and extractor would give other features.
+# Raise it when the same video and extractor would give other features. A folder or a run keeps the
+# one that it began with. In 1, HD video with no colour tags is BT.601.
+VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,9 +68,9 @@ def read(folder: Path) -> Extraction | None:
     text = "".join(read_lines(path, MAX_JSON_BYTES))
     try:
         record = parse_json(text)
-        if (version := record["version"]) == VERSION:
+        if (version := record["version"]) in range(1, VERSION + 1):
             model, digest = (parse_name(record[name], name) for name in ("model", "digest"))
-            extractor = Extractor(model, digest, _positive(record, "fps"))
+            extractor = Extractor(model, digest, _positive(record, "fps"), int(version))
             videos = _sources(record["videos"])
             path = folder / JOURNAL
             for line in later:
@@ -77,7 +79,7 @@ def read(folder: Path) -> Extraction | None:
     except (InputError, KeyError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged or not one of ours: {cause}") from None
-    raise InputError(f"{path} has version {brief(version)}, and this release reads {VERSION}")
+    raise InputError(f"{path} has version {brief(version)}, and this release reads up to {VERSION}")
 
 
 def _journal(folder: Path) -> list[str]:
@@ -110,7 +112,7 @@ def _positive(record: Mapping[str, object], name: str) -> float:
 
 def write(folder: Path, extraction: Extraction) -> None:
     record = dataclasses.asdict(extraction)
-    files.write_json(folder / FILE, {"version": VERSION, **record.pop("extractor"), **record})
+    files.write_json(folder / FILE, record.pop("extractor") | record)
     (folder / JOURNAL).unlink(missing_ok=True)
 
 
@@ -150,17 +152,26 @@ def durations(folders: Sequence[Path]) -> dict[str, float]:
     }
 
 
-def extractor_of(stores: Sequence[Store], vids: Sequence[str]) -> Extractor | None:
-    """What made all of these videos' features, where that is known."""
+def extractor_of(
+    stores: Sequence[Store], vids: Sequence[str], rows: Iterable[int] = ()
+) -> Extractor | None:
+    """What made all of these videos' features, where that is known. `rows` are their lengths."""
     if len(stores) != 1 or not (extraction := read(stores[0].path)):
         return None
-    listed = set(map(composed, extraction.videos))
-    if foreign := [key for key in map(stores[0].key, vids) if composed(key) not in listed]:
+    listed = {composed(key): source.duration for key, source in extraction.videos.items()}
+    keys, fps = list(map(stores[0].key, vids)), extraction.extractor.fps
+    if foreign := [key for key in keys if composed(key) not in listed]:
         log.warning(
             f"{stores[0].path}: files that {FILE} does not list, such as {foreign[0]}: "
             f"{len(foreign):,}. They may be another model's, so a run on them cannot read --video"
         )
         return None
+    lengths = zip(keys, rows, strict=False)
+    if other := [key for key, count in lengths if count != row_count(listed[composed(key)], fps)]:
+        log.warning(
+            f"warning: {stores[0].path}: files of another length than was extracted, such as "
+            f"{other[0]}: {len(other):,}. Delete them, and extract their videos again"
+        )
     return extraction.extractor
 
 

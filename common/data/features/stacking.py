@@ -39,7 +39,7 @@ def from_stores(
     folder = cache.cache_folder(data.cache_dir)
     clips, digest, shapes = cached_clips(stores, vids, data.num_clips, folder, data.resampling)
     plausibility.warn_of_features(paths, shapes, vids, splits)
-    extractor = extraction.extractor_of(stores, vids)
+    extractor = extraction.extractor_of(stores, vids, shapes[:, 0, 0])
     arrays.check_trained_width(", ".join(dict.fromkeys(map(str, paths))), clips.shape[2], width)
     cut = functools.partial(_cached_sections, stores, vids, data.num_clips, clips.dtype, folder)
     return Stacked(vids, clips, digest, shapes[..., 0], extractor, cut)

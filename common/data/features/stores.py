@@ -3,7 +3,6 @@
 import abc
 import collections
 import contextlib
-import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from common.data.features import arrays
 from common.data.features.arrays import FEATURE_NAMES
 from common.data.ids import VideoNames, composed, video_key
 from common.errors import InputError
+from common.runtime.files import walk
 
 Reader = Callable[[str], np.ndarray]
 
@@ -175,8 +175,8 @@ def files_of(stores: Sequence[Store], keys: Sequence[Sequence[str]]) -> list[Pat
 def array_files(folder: Path) -> list[str]:
     """The .npy and .npz files at any depth, relative to the folder."""
     found = []
-    for parent, _, names in os.walk(folder):
-        inner = Path(parent).relative_to(folder)
+    for parent, names in walk(folder, {}, hidden=True):
+        inner = parent.relative_to(folder)
         found += [
             (inner / n).as_posix() for n in names if n.lower().endswith(arrays.ARRAY_SUFFIXES)
         ]
