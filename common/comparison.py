@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from common.paths import refuse_urls
 from common.reports.options import DEFAULT_OPTIONS, Options
 from common.reports.papers.benchmarks import BENCHMARKS, paper_of, protocol_for_comparing
 from common.reports.render_latex import as_latex
@@ -29,6 +30,7 @@ def after_run(folder: Path) -> str:
 
     That includes a folder of results alone, as an evaluation writes for other data.
     """
+    refuse_urls({"folder": folder})
     if not (folder / "config.json").exists():
         return ""
     run = read_run(folder)

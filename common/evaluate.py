@@ -12,6 +12,7 @@ from common.data.faults import Faults, brief, each_of
 from common.data.types import Example
 from common.errors import InputError, reported
 from common.messages import log, show_messages
+from common.paths import refuse_urls
 from common.scoring import matching, metrics, predictions
 from common.scoring.metrics import DEFAULT_PROTOCOL, Metrics, Protocol
 
@@ -27,6 +28,7 @@ def evaluate(
     fields: str = "",
 ) -> Metrics:
     """R1, R5, mIoU, mAP and any highlight metrics. Both files must have the same queries."""
+    refuse_urls({"--predictions": predictions_file, "--annotations": annotations_file})
     protocol = Protocol(protocol.clipped and not unclipped, protocol.strict)
     examples = predictions.read_annotations(annotations_file, clip=False, fields=fields)
     if protocol.clipped:

@@ -10,6 +10,7 @@ from common.data.faults import SHOWN
 from common.errors import InputError, reported
 from common.flags import Parser
 from common.messages import show_messages
+from common.paths import refuse_urls
 from common.pretrained.model_files import DEFAULT_MODEL
 
 EXAMPLE = f"""\
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     show_messages()
     with reported():
         flags = parser.parse_args(argv)
+        refuse_urls({"--model": flags.model})
         # Imported late, so that --help needs no extra and a missing one is reported.
         from common.runtime.devices import enable_compilation_cache
         from common.video.folders import extract

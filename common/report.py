@@ -16,6 +16,7 @@ from pathlib import Path
 from common.errors import InputError, reported
 from common.flags import Parser
 from common.messages import log, show_messages
+from common.paths import refuse_urls
 from common.reports.options import (
     CHART_FORMATS,
     DEFAULT_OPTIONS,
@@ -43,6 +44,8 @@ def write_report(folders: Sequence[Path], options: Options = DEFAULT_OPTIONS) ->
     if not least <= options.figure_width <= most:
         raise InputError(f"--figure_width is in inches, and must be from {least} to {most}")
     named = [path for paths in options.rows.values() for path in paths]
+    refuse_urls({"PATH": [*folders, *options.files], "--row": named, "--out": options.out})
+    refuse_urls({"--annotations": options.annotations, "--baseline": options.baselines})
     if sweeps := [path for path in named if _is_a_sweep(path)]:
         raise InputError(f"{sweeps[0]} is a sweep, which has its own rows; give it without --row")
     baselines = [str(_path(x)) if _has_rows(_path(x)) else x for x in options.baselines]

@@ -4,10 +4,11 @@ import json
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cotel_launcher
-from common import api, paths
+from common import api, comparison, evaluate, paths, report
 from common.config import flatten
 from common.errors import InputError
 from common.runs import recipes, workdir
@@ -50,6 +51,13 @@ def demo(**changes):
         *(f"search . --query=sits --{flag}=URL" for flag in ("clips", "features")),
         "label URL --query=sits",
         *(f"label . --{flag}=URL" for flag in ("sentences", "out", "workdir", "features")),
+        "extract . --out=features --model=URL",
+        *(f"search . --query=sits --{flag}=URL" for flag in ("workdir", "video_model")),
+        "report URL",
+        "report --row name URL",
+        *(f"report run --{flag}=URL" for flag in ("out", "annotations", "baseline")),
+        "score --predictions=URL --annotations=truth.jsonl",
+        "score --predictions=found.jsonl --annotations=URL",
         "download cooking --mirror=http://127.0.0.1:1 --out=URL",
     ],
 )
@@ -77,10 +85,33 @@ def test_every_empty_text_field_is_known_to_be_a_path_or_not():
     assert empty - {"data.columns", "data.fields"} == set(paths.PATH_FIELDS)
 
 
+def video():
+    return api.open_model().open_array(np.eye(4), 8.0)
+
+
 CALLS = {
     "load_config": api.load_config,
     "Method.load_config": COTEL.load_config,
     "train_and_evaluate": lambda url: api.train_and_evaluate(COTEL, demo(), url),
+    "evaluate": lambda url: api.evaluate(None, url),
+    "evaluate(out)": lambda url: api.evaluate(None, "run", out=url),
+    "export": lambda url: api.export(None, url),
+    "export(out)": lambda url: api.export(None, "run", url),
+    "open_model": api.open_model,
+    "open_model(video_model)": lambda url: api.open_model(video_model=url),
+    "open_features": lambda url: api.open_model().open_features(url),
+    "open_video": lambda url: api.open_model().open_video(url),
+    "locate_all": lambda url: video().locate_all(["sits"], [url]),
+    "plot": lambda url: video().plot([], url),
+    "VideoFolder": api.VideoFolder,
+    "VideoFolder(features)": lambda url: api.VideoFolder(".", features=url),
+    "save_clip": lambda url: api.VideoFolder.save_clip(None, None, url),
+    "load_dataset": lambda url: api.load_dataset(demo(**{"data.cache_dir": url}).data),
+    "read_memory": api.read_memory,
+    "score": lambda url: evaluate.evaluate(url, url),
+    "write_report": lambda url: report.write_report([url]),
+    "summary": lambda url: comparison.summary([url]),
+    "after_run": comparison.after_run,
 }
 
 

@@ -24,6 +24,7 @@ from common.data.text import words
 from common.data.types import MAX_CLIPS, MAX_QUERY_WORDS, Dataset, Lexicon, Reading
 from common.errors import InputError
 from common.messages import log
+from common.paths import refuse_url_fields
 
 NAMES = (*layouts.PUBLISHED_FILES, "demo")
 # A program's own `data` may be older than these fields. Each value leaves its feature off.
@@ -180,6 +181,7 @@ def _reading(data: ConfigDict, as_released: bool) -> Reading:
 
 def _checked_settings(data: ConfigDict, reads_files: bool = True) -> ConfigDict:
     data = ConfigDict(_OPTIONAL_FIELDS | dict(data))
+    refuse_url_fields({f"data.{name}": value for name, value in data.items()})
     with Faults() as faults:
         if data.name not in NAMES:
             faults.add(f"data.name is {data.name!r}; it must be one of {', '.join(NAMES)}")

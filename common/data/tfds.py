@@ -31,6 +31,7 @@ from common.data.parsing import parse_qid
 from common.data.types import Example, Reading
 from common.errors import InputError, reported
 from common.messages import show_messages
+from common.paths import refuse_urls
 from common.runtime.extras import needing
 
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries would probe for a cloud metadata server.
@@ -156,6 +157,7 @@ def prepare(
     files: str = "",
 ) -> Path:
     """Writes the set under `out`, and returns its folder."""
+    refuse_urls({"--root": root, "--out": out, "--features": features})
     builder = BUILDERS[name]
     if os.access(folder := out / builder.name / str(builder.VERSION), os.F_OK):
         raise InputError(f"{folder} is already prepared; remove it to prepare it again")

@@ -16,6 +16,7 @@ from common.data.text.words import fold, split_words, with_new_words
 from common.data.types import Lexicon
 from common.errors import InputError
 from common.messages import log
+from common.paths import refuse_urls
 from common.pretrained import model_files
 from common.runs import exported, migrations, results, workdir
 from common.runs.opening import SavedModel, from_workdir
@@ -37,6 +38,7 @@ def export(
 
     A run on word vectors takes along those of the first `words` lines of their file.
     """
+    refuse_urls({"folder": folder, "out": out})
     folder = Path(folder).expanduser()
     path = Path(out).expanduser() if out else folder / model_files.WEIGHTS
     if words < 0:

@@ -27,6 +27,7 @@ from common.inference.trained import TrainedModel
 from common.matcher import zero_shot
 from common.messages import log
 from common.nn.layers import Inputs
+from common.paths import refuse_urls
 from common.pretrained import model_files
 from common.pretrained.encoders import DEFAULT_FPS, Towers
 from common.pretrained.model_files import DEFAULT_MODEL
@@ -71,6 +72,7 @@ class Predictor:
     ) -> None:
         if isinstance(method, str | os.PathLike):
             raise InputError(f"the first argument is a method; give folder={str(method)!r}")
+        refuse_urls({"video_model": video_model})
         self._trained = trained = _open_trained(method, folder, overrides or {}, video_model)
         self.place = trained.place if trained else None
         self.model = trained.model if trained else None
@@ -97,6 +99,7 @@ class Predictor:
 
     def open_features(self, path: PathLike, duration: float | None = None) -> "Video":
         """A .npy or .npz file. One that `cotel extract` wrote needs no `duration` in its folder."""
+        refuse_urls({"the features' file": path})
         path, extractor = Path(path), None
         if duration is not None:
             _check_duration("--duration", duration)
@@ -120,6 +123,7 @@ class Predictor:
 
     def open_video(self, path: PathLike) -> "Video":
         """Embeds a video file as the run's training videos were, or else at one frame a second."""
+        refuse_urls({"the video": path})
         path = Path(path)
         if not self.reads_videos:
             raise InputError(
@@ -195,6 +199,7 @@ class Predictor:
     ) -> EncodedQueries:
         """For videos whose features `extractor` made, where that is known."""
         querying.check_queries(texts)
+        refuse_urls({"query_features": query_features})
         files, trained = list(map(Path, query_features)), self._trained
         if not trained and files:
             return EncodedQueries(
@@ -229,6 +234,7 @@ class Predictor:
                 "an untrained Predictor only compares vectors by cosine, so it has no model, "
                 "weights or inputs. Open a work directory or an exported model"
             )
+        refuse_urls({"query_features": query_features})
         words = trained.reader.read(queries, list(map(Path, query_features)))
         examples = _examples(video, queries)
         return trained.inputs(trained.as_dataset(video.clips, video.rows, examples, *words))
@@ -301,6 +307,7 @@ class Video:
         """Draws the answers along the video, as .png, .jpg, .svg or .pdf."""
         from common.inference import plot  # matplotlib is slow to import.
 
+        refuse_urls({"the plot": path})
         plot.save_timeline(Path(path), answers, self.stills)
 
 

@@ -29,6 +29,7 @@ from common.inference.predictor import (
 )
 from common.inference.presence import Index
 from common.messages import log
+from common.paths import refuse_urls
 from common.pretrained.encoders import DEFAULT_FPS
 from common.runtime.files import walk
 from common.video import listing
@@ -77,6 +78,7 @@ class VideoFolder:
         features: PathLike | None = None,
         fps: float | None = None,
     ) -> None:
+        refuse_urls({"folder": folder, "features": features})
         self.folder, self._model, self._fps = Path(folder).expanduser(), model or Predictor(), fps
         check_folder(self.folder)
         if fps is not None and not 0 < fps < np.inf:
@@ -118,6 +120,7 @@ class VideoFolder:
 
     def save_clip(self, found: Found, folder: PathLike) -> Path:
         """Saves the best window with its sound, and returns the file's path."""
+        refuse_urls({"folder": folder})
         folder = Path(folder).expanduser()
         check_clips(self.folder, folder, found.video is not None)
         from common.video import cutting  # It needs the video extra.

@@ -15,6 +15,7 @@ from typing import Any
 from common.config import flatten
 from common.errors import InputError
 from common.fields import RESULT_NEUTRAL_FIELDS, check_version
+from common.paths import refuse_urls
 from common.runs import migrations
 from common.runs.migrations import FACTS
 from common.runs.results import DATA_FILE, EXPORTED_FILE, MODEL_FILE, is_scored_split
@@ -199,6 +200,7 @@ def read_folders(folders: Sequence[Path]) -> list[Trial]:
     """A folder that is named twice, or also belongs to a named sweep, is read once."""
     if not folders:
         raise InputError("name at least one work directory or sweep folder")
+    refuse_urls({"a run's folder": folders})
     found = [folder for named in folders for folder in _with_scores(Path(named))]
     unique = {os.path.realpath(folder): folder for folder in found}
     sweeps, lone = [], []

@@ -16,6 +16,7 @@ from common.config import flatten
 from common.data.types import Dataset
 from common.errors import InputError, TrainingError
 from common.messages import log
+from common.paths import refuse_urls
 from common.pretrained import model_files
 from common.runs import scored_data, workdir
 from common.runs.exported import Exported
@@ -59,6 +60,7 @@ def evaluate_into(
     out: str | os.PathLike | None = None,
 ) -> tuple[Results, Path]:
     """`evaluate`, and the folder that it wrote to."""
+    refuse_urls({"out": out})
     with contextlib.ExitStack() as stack:
         with hosts.failing_together():
             saved = open_saved(method, folder, overrides or {})

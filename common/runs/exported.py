@@ -22,6 +22,7 @@ from common.data.types import Extractor, Lexicon
 from common.errors import InputError, ReportedError
 from common.messages import log
 from common.nn.weights import Params
+from common.paths import refuse_urls
 from common.pretrained import model_files
 from common.runs import origins, workdir
 from common.runtime import files
@@ -68,6 +69,7 @@ class Exported(NamedTuple):
 
 def find(name: str | os.PathLike) -> Exported | None:
     """The model in that file, or in that repository of the hub. None for a work directory."""
+    refuse_urls({"the trained model": name})
     if origins.is_on_hub(name):
         model = model_files.find_weights(str(name), f"{name} is not a work directory or a file")
         log.info(f"Using {model.name} from the Hugging Face hub.")

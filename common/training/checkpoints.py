@@ -23,6 +23,7 @@ import orbax.checkpoint as ocp
 
 from common.errors import InputError, TrainingError
 from common.messages import log
+from common.paths import refuse_urls
 from common.runtime import files, hosts, machine_errors
 from common.training.run import Progress
 
@@ -176,6 +177,7 @@ def scored_checkpoints(workdir: Path) -> list[Checkpoint]:
 
 def read_memory(workdir: str | os.PathLike) -> Any:
     """A run's memory as it was last saved, with a row for each sentence of the training split."""
+    refuse_urls({"the work directory": workdir})
     restored = (Checkpoints(folder).restore() for folder in reversed(stage_folders(Path(workdir))))
     saved = next(filter(None, restored), None)
     if saved is None or "memory" not in saved.latest:
