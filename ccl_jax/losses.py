@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from common import spans
-from common.nn.numerics import masked_logsumexp, masked_mean, maximum, safe_log, unit
+from common.nn.numerics import diagonal, masked_logsumexp, masked_mean, maximum, safe_log, unit
 
 
 def clips_inside(span: Float[Array, "*n 2"], num_clips: int) -> Bool[Array, "*n clips"]:
@@ -33,7 +33,7 @@ def contrastive_loss(
 ) -> Float[Array, "batch sentences"]:
     """Eq. 5: InfoNCE from moments to the paragraph's sentences, plus the reverse."""
     logits = jnp.einsum("bid,bjd->bij", unit(moments), unit(sentences), precision="highest") / tau
-    matched = jnp.diagonal(logits, axis1=1, axis2=2)
+    matched = diagonal(logits)
     over_sentences = masked_logsumexp(logits, kept[:, None, :])
     over_moments = masked_logsumexp(logits.swapaxes(1, 2), kept[:, None, :])
     return (over_sentences - matched) + (over_moments - matched)

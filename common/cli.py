@@ -226,7 +226,7 @@ def _run(
 
     if is_command:
         gc.freeze()
-    with hosts.leaving_promptly(), reported():
+    with hosts.leaving_promptly(is_command), reported():
         if isinstance(method, str):
             method = method_of({"method": method}, flags.workdir)
         # These three find the method by themselves, as it may be in an exported file.

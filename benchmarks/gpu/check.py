@@ -28,12 +28,18 @@ from common.flags import Parser
 from common.runtime.devices import enable_compilation_cache
 from common.training import multistep, prediction, step
 
-# For one optimiser step on one card, at the papers' settings. No step may make an atomic add.
-BUDGETS = {
-    "cotel_charades": {"kernels": 400, "moved_bytes": 10e9, "pooling_reads": 184e6},
-    "cotel_tacos": {"kernels": 400, "moved_bytes": 12e9, "pooling_reads": 184e6},
+POOLING = {"pooling_reads": 184e6, "pooling_gradient_reads": 320e6}
+# For one optimiser step on one card, at the papers' settings. Unless it says otherwise here, a step
+# is one command buffer, and makes no atomic add.
+BUDGETS: dict[str, dict[str, float]] = {
+    "cotel_charades": {"kernels": 400, "moved_bytes": 10e9, **POOLING},
+    "cotel_tacos": {"kernels": 400, "moved_bytes": 12e9, **POOLING},
     "ccl_activitynet": {"kernels": 1000, "moved_bytes": 5e9},
     "ccl_tacos": {"kernels": 1000, "moved_bytes": 5.4e9},  # Its paragraphs have up to 15 sentences.
+    "ccl_stage2": {"kernels": 750, "moved_bytes": 4.5e9},
+    "matcher": {"kernels": 150, "moved_bytes": 0.4e9},
+    # Each of its six passes over the clips is a loop, which ends a command buffer.
+    "viga": {"kernels": 1750, "moved_bytes": 100e9, "launches": 13, "atomic_adds": 4.1e6},
 }
 # The other steps that a run may take: each one's case, its recipe and its stage.
 OTHERS = {
@@ -134,7 +140,6 @@ def measure(name: str, overrides: dict[str, Any], flags: argparse.Namespace) -> 
         "evaluation": flags.evaluation,
         **dataclasses.asdict(counts),
         "launches": len(started),
-        "loops": started.count("While"),
         "gradient_bytes": counts.summed_bytes - further,
         "other_bytes": counts.gathered_bytes + further,
         "scratch_bytes": memory.temp_size_in_bytes,  # type: ignore[union-attr]
@@ -148,16 +153,16 @@ def measure(name: str, overrides: dict[str, Any], flags: argparse.Namespace) -> 
 def excesses(name: str, figures: dict[str, Any], as_published: bool) -> list[str]:
     if figures["evaluation"]:  # What it gathers is its predictions.
         return []
-    limits = {"other_bytes": EXCHANGED_MB * 1e6 * figures["together"]}
-    # An exchange between cards ends a command buffer. So does a loop, such as ViGA's over clips.
-    if figures["devices"] == 1:
-        limits["launches"] = 1 + 2 * figures["loops"] if name == "viga" else 1
-    if as_published and name in BUDGETS:
-        limits |= BUDGETS[name] | {"atomic_adds": 0}
+    limits: dict[str, float] = {"other_bytes": EXCHANGED_MB * 1e6 * figures["together"]}
+    if figures["devices"] == 1:  # An exchange between cards ends a command buffer.
+        limits["launches"] = 1
+    if as_published:
+        limits |= {"atomic_adds": 0} | BUDGETS[name]
     return [
         f"{name}: {what} is {figures[what]:,.0f}, and its budget {limit:,.0f}"
         for what, limit in limits.items()
-        if figures[what] > limit
+        # Nothing counted means that XLA now writes it in another way.
+        if figures[what] > limit or (what in ("launches", *POOLING) and not figures[what])
     ]
 
 
@@ -217,6 +222,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         ):
             parser.error("--every_layout chooses its own cases, devices and configs")
         h100.prepare()
+        jax.config.update("jax_compilation_cache_dir", None)  # A program from there has no dump.
         as_published = not (overrides or flags.evaluation) and flags.devices == flags.together == 1
         print(
             "| case | steps a call | kernels | launches | GB moved | scratch GB "

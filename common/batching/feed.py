@@ -165,7 +165,11 @@ class Feed:
         Not on a CPU, where XLA would widen the whole table at each call.
         """
         rounds_them = getattr(model, "feature_dtype", None) == "bfloat16"
-        return self._narrow if rounds_them and not self.layout.on_cpu else self
+        if rounds_them and not self.layout.on_cpu:
+            vars(self).pop("tables", None)  # So that a sweep over both keeps only one for long.
+            return self._narrow
+        vars(self).pop("_narrow", None)
+        return self
 
     @functools.cached_property
     def _narrow(self) -> "Feed":

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from common import spans
 from common.batching.feed import Batch, Rows, Tables, look_up
 from common.matcher.model import Matcher
-from common.nn.numerics import Scalar, masked_logsumexp, masked_mean
+from common.nn.numerics import Scalar, diagonal, masked_logsumexp, masked_mean
 from common.nn.weights import Params, apply_in_training
 from common.training.objective import Applied, Hyper, ModelObjective, Terms, mean_of_term
 
@@ -48,7 +48,7 @@ def inter_loss(
 ) -> Float[Array, "n"]:
     """Each moment picks its sentence from all those of the batch, labelled or not."""
     logits = jnp.matmul(moments, sentences.T, precision="highest") / tau
-    return masked_logsumexp(logits, present[None]) - jnp.diagonal(logits)
+    return masked_logsumexp(logits, present[None]) - diagonal(logits)
 
 
 def video_loss(
@@ -59,7 +59,7 @@ def video_loss(
 ) -> Float[Array, "batch sentences"]:
     """Each sentence picks its video from those of the batch, which needs no label."""
     logits = jnp.matmul(sentences, videos.T, precision="highest") / tau
-    own = jnp.diagonal(logits, axis1=0, axis2=2).T
+    own = diagonal(logits.swapaxes(0, 1)).T
     return masked_logsumexp(logits, is_choice[:, None]) - own
 
 

@@ -140,7 +140,7 @@ class Attention(nn.Module):
 
         if few_keys:
             onto_words = folding("bhke,hed->bhkd", project(memory, wv, bv), wo)
-            return folding("bhkq,bhkd->bqd", dropped.mT, onto_words) + bo, weights
+            return (folding("bhkq,bhkd->bqd", dropped.mT, onto_words) + bo).astype(dtype), weights
         v = project(memory, wv, bv) if v is None else v
         # Among clips, XLA computes `weights` above only if the caller reads them.
         if few_queries:  # After dropout a row of weights no longer sums to 1, so the bias scales.
@@ -157,7 +157,7 @@ class Attention(nn.Module):
         else:
             mixed = jnp.einsum("bhqk,bhke->bhqe", dropped, v)
         joined = mixed.swapaxes(1, 2).reshape(-1, num_queries, dim)
-        return linear(joined, wo.reshape(dim, dim)) + bo, weights
+        return (linear(joined, wo.reshape(dim, dim)) + bo).astype(dtype), weights
 
 
 def _heads_inside(spec: str, a: Float[Array, "batch heads n a"], b: Array) -> Array:

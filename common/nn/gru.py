@@ -38,7 +38,8 @@ class BidirectionalGru(nn.Module):
         every_word: bool = False,
     ) -> Float[Array, "sentences *words 2*width"]:
         """With `every_word`, the states after each word in place of the last."""
-        skips_padding = self.kernels is Kernels.CPU and not every_word
+        # Over several devices, sorting the sentences would have each device read them all.
+        skips_padding = self.kernels is Kernels.CPU and not every_word and jax.device_count() == 1
         given = jnp.result_type(words)
         dtype = jnp.promote_types(given, jnp.float32) if skips_padding else given
 
@@ -65,7 +66,7 @@ class BidirectionalGru(nn.Module):
             last, before = _scan(self.kernels, from_words, real, state_kernel, state_bias)
             after = jnp.concatenate([before[1:], last[None]])
             return jnp.concatenate([after[:, 0], after[::-1, 1]], axis=-1).swapaxes(0, 1)
-        read = _last_state if self.kernels is Kernels.PLAIN else _last_state_saving_little
+        read = _last_state_saving_little if self.kernels is Kernels.GPU else _last_state
         last = read(self.kernels, from_words, real, state_kernel, state_bias)
         return jnp.concatenate([last[0], last[1]], axis=-1)
 

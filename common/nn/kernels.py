@@ -8,7 +8,7 @@ which reads memory out of order. Transposing the narrower operand on its own avo
 
 XLA uses a CPU's bfloat16 instructions only for a product with a float32 result, whose operands are
 in order in memory. On any device, the derived gradient of such a product would widen its operands
-to float32. Sums in bfloat16 are emulated, so on a CPU only the operands of products are in it.
+to float32. Sums in bfloat16 are emulated, so a CPU makes those in float32.
 """
 
 import enum
@@ -107,8 +107,8 @@ def narrowed(kernels: Kernels, weight: Float[Array, "*n"], dtype: DTypeLike) -> 
 
 
 def narrowed_bias(kernels: Kernels, bias: Float[Array, "*n"], dtype: DTypeLike) -> Array:
-    """On a CPU it stays in float32, and so then does what it is added to."""
-    return bias if kernels is Kernels.CPU else narrowed(kernels, bias, dtype)
+    """On a CPU it stays in float32, so that its gradient is summed in that."""
+    return jnp.asarray(bias) if kernels is Kernels.CPU else narrowed(kernels, bias, dtype)
 
 
 def product(kernels: Kernels) -> Callable[[Array, Array], Array]:

@@ -28,6 +28,14 @@ BlockType = TypeVar("BlockType", bound=type[nn.Module])
 DEFER_NORM_FROM = 2**23  # Values. With fewer, the extra kernels cost more than the pass saved.
 
 
+class Dense(nn.Dense):
+    """Its result is in `dtype`, even where its bias is added in float32."""
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "*n a"]) -> Float[Array, "*n b"]:
+        return super().__call__(inputs).astype(self.dtype)
+
+
 @dataclasses.dataclass(frozen=True)
 class Sizes:
     """What every layer of a model shares. Parameters are float32; products are in `dtype`.
@@ -71,7 +79,9 @@ class Sizes:
             return self.cast_dense(x, *folded(x if after is None else after, kernel, bias))
 
         promote: Any = cast
-        return nn.Dense(width or self.dim, dot_general=dot, promote_dtype=promote, name=name)
+        return Dense(
+            width or self.dim, dtype=self.dtype, dot_general=dot, promote_dtype=promote, name=name
+        )
 
     def product(self, x: Array, weights: Array) -> Array:
         """`x @ weights`, for a model that holds the weights itself."""
@@ -178,7 +188,9 @@ class ClipProjection(nn.Module):
             return linear(x, kernel) * scale.astype(x.dtype)  # After the product, it is narrower.
 
         cast: Any = sizes.cast_dense
-        dense = nn.Dense(sizes.dim, dot_general=scaled_dot, promote_dtype=cast, name="linear")
+        dense = Dense(
+            sizes.dim, dtype=sizes.dtype, dot_general=scaled_dot, promote_dtype=cast, name="linear"
+        )
         clips = dense(features)
         return clips if inputs.slot is None else kernels.take(sizes.kernels, clips, inputs.slot)
 

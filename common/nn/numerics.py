@@ -33,6 +33,11 @@ def pick(x: Float[Array, "batch n"], index: Int[Array, "batch k"]) -> Float[Arra
     return jnp.where(index[..., None] == jnp.arange(x.shape[1]), x[:, None], 0).sum(axis=-1)
 
 
+def diagonal(x: Float[Array, "*batch n n"]) -> Float[Array, "*batch n"]:
+    """With no scatter in its gradient."""
+    return jnp.where(jnp.eye(x.shape[-1], dtype=bool), x, 0).sum(axis=-1)
+
+
 def masked_mean(
     x: Float[Array, "*n"], mask: Bool[Array, "*#n"], axis: int | tuple[int, ...] | None = None
 ) -> Float[Array, "..."]:

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from common.messages import COMMAND
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # From malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # From malloc.h.
 # Values in a batch's activations. A heap that is never given back comes to hold several blocks,
 # which a large model cannot afford.
 SMALL = 2**19

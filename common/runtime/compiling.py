@@ -6,7 +6,6 @@ remembers what it has compiled, so the later call finds its program, or waits fo
 
 import concurrent.futures
 import os
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,9 +15,9 @@ from jaxtyping import PyTree
 from common.runtime.devices import Sharded
 
 AT_ONCE = 3  # Each takes about 0.5 GB.
-SAY_AFTER = 1.5  # Seconds. A program from the cache takes less.
 
 _compilers = concurrent.futures.ThreadPoolExecutor(AT_ONCE, "compiling")
+_unfinished: set[concurrent.futures.Future] = set()
 
 
 def can_go_ahead() -> bool:
@@ -31,17 +30,22 @@ def can_go_ahead() -> bool:
 def start(function: Any, *arguments: PyTree) -> PyTree:
     """Traces `function` here, and compiles it in the background. Returns its results' shapes."""
     lowered = function.lower(*arguments)
-    _compilers.submit(lowered.compile)
+    future = _compilers.submit(lowered.compile)
+    _unfinished.add(future)
+    future.add_done_callback(_unfinished.discard)
     return lowered.out_info
 
 
-def compiled(function: Any, *arguments: PyTree, if_slow: Callable[[], None]) -> jax.stages.Compiled:
-    """Waits for the program, and calls `if_slow` where that takes a while."""
-    with concurrent.futures.ThreadPoolExecutor(1) as compiler:
-        result = compiler.submit(function.lower(*arguments).compile)
-        if not concurrent.futures.wait([result], SAY_AFTER).done:
-            if_slow()
-        return result.result()
+def wait() -> None:
+    """For all that was started. Steps beside it would upset the timings that a GPU is tuned by."""
+    concurrent.futures.wait(list(_unfinished))
+
+
+def abandon() -> bool:
+    """Drops what has not begun. Returns whether anything goes on, which an exit would wait for."""
+    for future in list(_unfinished):
+        future.cancel()
+    return bool(_unfinished)
 
 
 def replicated(shapes: PyTree, layout: Sharded) -> PyTree:

@@ -74,17 +74,20 @@ def repeat(
     carry: PyTree,
     inputs: PyTree,
     count: Int[Array, ""] | int,
+    last: Int[Array, ""] | None = None,
 ) -> tuple[PyTree, PyTree]:
     """A scan of `function(number, carry, input)` that stops after `count`, which may be traced.
 
-    The outputs after those are zero.
+    The outputs after those are zero. Input number `last` stands in for any that follow it.
     """
     length = len(jax.tree.leaves(inputs)[0])
     function = jax.jit(function)  # So that it is traced only once.
 
     def apply(number: Int[Array, ""], carry: PyTree) -> tuple[PyTree, PyTree]:
+        place = number if last is None else jnp.minimum(number, last)
+
         def entry(x: Array) -> Array:
-            return jax.lax.dynamic_index_in_dim(x, number, 0, False, allow_negative_indices=False)
+            return jax.lax.dynamic_index_in_dim(x, place, 0, False, allow_negative_indices=False)
 
         return function(jnp.int32(number), carry, jax.tree.map(entry, inputs))
 

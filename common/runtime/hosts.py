@@ -18,6 +18,7 @@ from jax.experimental import multihost_utils
 
 from common.errors import InputError, TrainingError
 from common.messages import log
+from common.runtime import compiling
 
 SILENT_WAIT = 30.0  # Seconds for which a process waits for the others before it says so.
 
@@ -154,14 +155,19 @@ def check_same(what: str, value: object) -> None:
 
 
 @contextlib.contextmanager
-def leaving_promptly() -> Iterator[None]:
-    """Where only the lead has failed, as on a full disk, it exits without the others."""
+def leaving_promptly(is_command: bool = False) -> Iterator[None]:
+    """Where only the lead has failed, as on a full disk, it exits without the others.
+
+    Nor does a command that has failed or was stopped wait for the compiler.
+    """
     try:
         yield
     except SystemExit as stop:
-        if stop.code == TrainingError.status and jax.process_count() > 1 and is_lead():
+        is_alone = stop.code == TrainingError.status and jax.process_count() > 1 and is_lead()
+        if is_alone or (compiling.abandon() and is_command and isinstance(stop.code, int)):
+            sys.stdout.flush()
             sys.stderr.flush()
-            os._exit(TrainingError.status)
+            os._exit(int(stop.code or 0))
         raise
 
 

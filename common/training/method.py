@@ -111,7 +111,8 @@ class Recipe:
             def locate(*arguments: Any, model: nn.Module) -> Located:
                 return self.locate(*arguments, model=model)
 
-            task = dataclasses.replace(task, validate=validation(locate, config, feed))
+            validate = validation(locate, config, feed)
+            task = dataclasses.replace(task, validate=validate, compile_ahead=Task.compile_ahead)
         reads_rows = bool(self.losses or self.memory or self.swapped)
         # A function of the user's gets all the labels of a kind, where the task takes the first.
         asked = {labels.FIRST_OF.get(kind, kind) if reads_rows else kind for kind in self.labels}

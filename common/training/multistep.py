@@ -174,8 +174,11 @@ def take_steps(
 
     if flat:
         state = each_run(flat.pack)(state)
-    steps = count.max() if layout.on_cpu else len(jax.tree.leaves(batches)[0])
-    state, terms = repeat(advance_all, state, batches, steps)
+    if layout.on_cpu:
+        state, terms = repeat(advance_all, state, batches, count.max())
+    else:  # If XLA could foresee a batch's place, the host would copy it, between command buffers.
+        steps = len(jax.tree.leaves(batches)[0])
+        state, terms = repeat(advance_all, state, batches, steps, last=count.max() - 1)
     result = CallResult(terms, each_run(are_finite)(state.params))
     if flat:
         state = each_run(flat.unpack)(state)

@@ -18,7 +18,6 @@ from jaxtyping import Array, Int
 
 from common.batching.feed import PREFETCH, Batch, Steps, shape_of
 from common.errors import InputError, TrainingError
-from common.messages import log
 from common.runtime import compiling, devices, hosts, machine_errors
 from common.training import multistep, step
 from common.training.multistep import RATE_FACTORS, CallResult, call_length, compiled_length
@@ -193,12 +192,8 @@ class Stack:
         return after, result
 
     def _compiled(self, call: Call) -> Any:
-        def say_so() -> None:
-            if not self.stages[0].run.hooks.quiet:
-                log.info("Compiling the training step. Later runs of these sizes reuse it.")
-
         with jax.debug_nans(False) if self._finds_nans else contextlib.nullcontext():
-            return compiling.compiled(self._train_step, *self._arguments(call), if_slow=say_so)
+            return self._train_step.lower(*self._arguments(call)).compile()  # type: ignore[attr-defined]
 
     def bytes_needed(self, call: Call) -> int:
         """By the compiler's figures, beside the feature tables, with a snapshot of the state."""
@@ -254,6 +249,7 @@ class StepQueue:
             with hosts.failing_together():
                 if call:
                     stack.check_memory(call)
+            compiling.wait()
             self._advance(loops)
             while call and not stopping and not any(stage.error for stage in self._stages):
                 self._unread.append((call, stack.start(call)))

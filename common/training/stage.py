@@ -62,7 +62,7 @@ class Stage:
 
         self.total = self.progress.total(self.settings.epochs, self.settings.max_steps)
         if restored and self.progress.step < self.total:
-            start.compile_ahead(task, run, self._labels)
+            start.begin_compiling(task, run, self._labels)
         schedule = task.schedule(run.config, self.progress.total(self.settings.epochs))
         self._factors = RateFactors(schedule) if schedule else None
         self.hyper = start.hyper(task, run, self.progress.rate_scale)

@@ -9,6 +9,7 @@ from flax import serialization
 
 from common.batching import sampling
 from common.batching.feed import Batch, Tables, look_up
+from common.messages import log
 from common.nn.weights import FIXED, Params, describe_model
 from common.runtime import compiling, devices
 from common.training import multistep, step
@@ -20,7 +21,7 @@ from common.training.step import State
 
 def first_checkpoint(task: Task, run: Run, after: Fitted | None) -> Checkpoint:
     labels = task.labels()
-    compile_ahead(task, run, labels)
+    begin_compiling(task, run, labels)
     state = initial_state(task, run, labels)
     progress = Progress(epoch_steps=task.steps_per_epoch, final_stage=task.final)
     if task.objective.model != run.model:
@@ -55,6 +56,13 @@ def hyper(task: Task, run: Run, rate_scale: float = 1.0) -> dict[str, float]:
         "weight_decay": train.weight_decay,
         "clip_norm": train.clip_norm,
     }
+
+
+def begin_compiling(task: Task, run: Run, labels: Labels) -> None:
+    """Says what a stage that is about to train waits for, and starts it."""
+    if run.config.train.epochs and not run.hooks.quiet:
+        log.info("Compiling for these sizes, unless that has been done before.")
+    compile_ahead(task, run, labels)
 
 
 def compile_ahead(task: Task, run: Run, labels: Labels) -> None:

@@ -53,10 +53,10 @@ def test_a_program_is_counted_for_each_step():
 
 def test_only_what_is_over_its_budget_is_named():
     figures = {"together": 1, "other_bytes": 4e6, "kernels": 401, "moved_bytes": 12e9}
-    figures |= {"evaluation": False, "devices": 1, "launches": 3, "loops": 1}
-    figures |= {"pooling_reads": 2 * 459e6, "atomic_adds": 1}
+    figures |= {"evaluation": False, "devices": 1, "launches": 3}
+    figures |= {"pooling_reads": 2 * 459e6, "pooling_gradient_reads": 0, "atomic_adds": 1}
     named = [line.split()[1] for line in check.excesses("cotel_tacos", figures, True)]
-    assert named == ["other_bytes", "launches", "kernels", "pooling_reads", "atomic_adds"]
+    assert named == ["other_bytes", "launches", "atomic_adds", "kernels", *check.POOLING]
     assert len(check.excesses("cotel_tacos", figures, False)) == 2
     assert len(check.excesses("viga", figures, True)) == 1
 

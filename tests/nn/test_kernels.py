@@ -228,3 +228,13 @@ def test_the_cpus_gru_skips_padding_and_equals_the_plain_one(monkeypatch):
     # What lies past a block's longest sentence is never read, so not even a NaN there matters.
     words[2, 5], words[0, 2:], words[1, 2:] = np.nan, np.nan, np.nan
     jax.tree.map(assert_close, both(Kernels.CPU, words), wanted)
+
+
+@pytest.mark.parametrize("kind", Kernels)
+def test_layers_give_their_results_in_the_compute_precision(kind):
+    """A scan over them needs that."""
+    sizes = layers.Sizes(8, 2, 16, 0.0, "bfloat16", kernels=kind)
+    x, key = jnp.ones((1, 3, 8), jnp.bfloat16), jax.random.key(0)
+    for layer, rest in ((sizes.dense("d"), ()), (layers.TransformerBlock(sizes), [None] * 3)):
+        result, _ = jax.eval_shape(layer.init_with_output, key, x, *rest)
+        assert jax.tree.leaves(result)[0].dtype == jnp.bfloat16

@@ -3,10 +3,11 @@
 import collections
 import re
 import threading
+from unittest import mock
 
 import pytest
 
-from common.runtime import compiling
+from common.runtime import compiling, hosts
 from common.training import logs
 from common.training.run import Hooks
 from tests import tiny
@@ -35,35 +36,33 @@ def test_every_program_starts_before_the_first_step_and_a_warm_run_compiles_none
     assert warm.count("Persistent compilation cache hit") == warm.count("XLA compilation of") >= 5
 
 
-@pytest.mark.parametrize(("is_slow", "wanted"), [(True, 1), (False, 0)])
-def test_only_a_slow_compilation_is_announced(monkeypatch, is_slow, wanted):
-    said, goes_on = [], threading.Event()
-
-    class Program:
-        def lower(self):
-            return self
-
-        def compile(self):
-            return goes_on.wait(60) if is_slow else True
-
-    monkeypatch.setattr(compiling, "SAY_AFTER", 0 if is_slow else 60)
-    assert compiling.compiled(Program(), if_slow=lambda: said.append(goes_on.set()))
-    assert len(said) == wanted
-
-
 @cotel_only
 def test_a_run_says_that_it_compiles_and_then_starts_its_bar(train, messages, monkeypatch):
-    bars, bar, compiled = [], logs.tqdm, compiling.compiled
+    bars, bar = [], logs.tqdm
 
-    def slowly(*arguments, if_slow):
-        if_slow()
-        return compiled(*arguments, if_slow=lambda: None)
+    def noted(**options):
+        bars.append((options["initial"], messages.text))
+        return bar(**options)
 
-    monkeypatch.setattr(compiling, "compiled", slowly)
-    monkeypatch.setattr(
-        logs, "tqdm", lambda **x: bars.append((x["initial"], messages.text)) or bar(**x)
-    )
+    monkeypatch.setattr(logs, "tqdm", noted)
     train(hooks=Hooks())
     ((steps_done, said),) = bars
-    assert steps_done == 1 and "Compiling the training step" in said
-    assert "stay on the device" in said
+    assert steps_done == 1 and "Compiling" in said and "stay on the device" in said
+
+
+@pytest.mark.parametrize("is_command", [True, False])
+def test_a_stopped_command_does_not_wait_for_the_compiler(monkeypatch, is_command):
+    begun, may_end, exits = threading.Semaphore(0), threading.Event(), []
+    program = mock.Mock()
+    program.lower().compile.side_effect = lambda: begun.release() or may_end.wait(60)
+    monkeypatch.setattr(hosts.os, "_exit", exits.append)
+    for _ in range(compiling.AT_ONCE + 2):
+        compiling.start(program)
+    for _ in range(compiling.AT_ONCE):
+        begun.acquire()
+    with pytest.raises(SystemExit), hosts.leaving_promptly(is_command):
+        raise SystemExit(130)
+    may_end.set()
+    compiling.wait()
+    assert exits == [130] * is_command
+    assert program.lower().compile.call_count == compiling.AT_ONCE
