@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from common.pretrained.transformer import ACTIVATIONS, Architecture, Weights, attend, dense, norm
 
+DENSE_ACTIVATIONS = {"Tanh": jnp.tanh, "Identity": jnp.asarray}  # By their names in PyTorch.
+
 
 def architecture(config: Mapping[str, Any]) -> Architecture:
     return Architecture.read(config, "gelu", 1e-12)
@@ -19,8 +21,12 @@ def encode_text(
     ids: Int[Array, "batch tokens"],
     real: Bool[Array, "batch tokens"],
     pooling: str = "mean",
+    activation: str = "",
 ) -> tuple[Float[Array, "batch dim"], Float[Array, "batch tokens dim"]]:
-    """Each sentence's pooled states, and the states."""
+    """Each sentence's pooled states, and the states.
+
+    With an `activation`, the pooled states go through sentence-transformers' `Dense` module.
+    """
     x = (
         weights["embeddings.word_embeddings.weight"][ids]
         + weights["embeddings.position_embeddings.weight"][: ids.shape[1]]
@@ -40,7 +46,11 @@ def encode_text(
         x = added(f"{layer}.attention.output", x, attend(q, k, v, sizes.heads, real))
         hidden = ACTIVATIONS[sizes.activation](dense(weights, f"{layer}.intermediate.dense", x))
         x = added(f"{layer}.output", x, hidden)
-    return _pooled(x, real[..., None], pooling), x
+    pooled = _pooled(x, real[..., None], pooling)
+    if activation:
+        pooled = pooled @ weights["linear.weight"].T + weights.get("linear.bias", 0)
+        pooled = DENSE_ACTIVATIONS[activation](pooled)
+    return pooled, x
 
 
 def _pooled(
@@ -57,5 +67,7 @@ def _pooled(
         case "weightedmean":
             places = real.cumsum(axis=1) * real
             return (states * places).sum(axis=1) / places.sum(axis=1)
+        case "mean_sqrt_len_tokens":
+            return states.sum(axis=1, where=real) / jnp.sqrt(real.sum(axis=1))
         case _:
             return states.mean(axis=1, where=real)

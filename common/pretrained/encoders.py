@@ -70,6 +70,10 @@ class SentenceEncoder:
             normalizer.lowercase = False
         self._sizes, self._weights = bert.architecture(config), model.weights()
         encode = functools.partial(bert.encode_text, pooling=self.settings.pooling)
+        if self.settings.dense:
+            module, activation = text_settings.read_dense(model)
+            self._weights |= module.weights()
+            encode = functools.partial(encode, activation=activation)
         self._apply, self._padding = jax.jit(encode, static_argnums=0), 0
         places = len(self._weights["embeddings.position_embeddings.weight"])
         stated = model.settings("sentence_bert_config.json", optional=True).get("max_seq_length")

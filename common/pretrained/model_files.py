@@ -24,6 +24,7 @@ DEFAULT_MODEL = "google/siglip-base-patch16-224"
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"  # Of sharded weights.
+DENSE = ("2_Dense/config.json", f"2_Dense/{WEIGHTS}")  # Earlier releases did not fetch these.
 FILES = (
     WEIGHTS,
     INDEX,
@@ -33,6 +34,7 @@ FILES = (
     "tokenizer_config.json",
     "sentence_bert_config.json",
     "1_Pooling/config.json",
+    *DENSE,
 )
 # These change no vector, so a model in the cache is whole without them.
 ONLY_FOR_WARNINGS = ("modules.json", "config_sentence_transformers.json")
@@ -234,7 +236,7 @@ def _fetch(name: HubName, files: Sequence[str]) -> Path:
     has_weights = folder is not None and any(folder.glob("*.safetensors"))
     wanted = name.at(folder) if folder and has_weights else name
     # Another library's download leaves no list of files, and may well be enough.
-    fallback = folder if has_weights and absent is None else None
+    fallback = folder if has_weights and set(absent or ()) <= set(DENSE) else None
     try:
         wait = SHORT_WAIT_SECONDS if fallback else WAIT_SECONDS
         return _download(wanted, [*files, *ONLY_FOR_WARNINGS], wait)

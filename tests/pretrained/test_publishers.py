@@ -1,16 +1,21 @@
 """The encoders give what their publishers' code gives.
 
 The expected values are the first four of each output of transformers 5.27.1 on the same tiny
-models, with text scaled as ours is, and of sentence-transformers 6.3.0 for pooling.
+models, with text scaled as ours is, and of sentence-transformers 6.3.0 for pooling and Dense.
 benchmarks/encoder_parity.py compares the real ones.
 """
 
+import json
+import shutil
+
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
-from common.pretrained import model_files
+from common.pretrained import model_files, text_settings
 from common.pretrained.encoders import FrameEncoder, SentenceEncoder
 from common.pretrained.text_settings import TextSettings
+from tests.data.folders import write
 
 
 @pytest.mark.parametrize(
@@ -39,6 +44,33 @@ def test_each_kind_of_pooling(bert, pooling, sentence):
     encoder = SentenceEncoder(model_files.find(str(bert)), TextSettings(pooling))
     (rows,) = encoder.encode(["opens the door"])
     np.testing.assert_allclose(rows[0, :4], sentence, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "activation", "sentence"),
+    [
+        ("cls", "Tanh", [1.3662, 1.7499, 0.6632, -0.6886]),
+        ("mean_sqrt_len_tokens", "Tanh", [0.9676, 1.3727, 0.4698, -1.0449]),
+        ("mean", "Identity", [1.3246, 1.7676, 0.827, -0.6487]),
+    ],
+)
+def test_a_dense_module(bert, tmp_path, messages, pooling, activation, sentence):
+    folder = shutil.copytree(bert, tmp_path / "model")
+    config = {"out_features": 8, "activation_function": f"torch.nn.modules.{activation}"}
+    write(folder / "1_Pooling/config.json", json.dumps({"pooling_mode": pooling}))
+    write(folder / "2_Dense/config.json", json.dumps(config))
+    write(folder / "modules.json", json.dumps([{"type": "sentence_transformers.models.Dense"}]))
+    weights = {"linear.weight": np.tri(8, dtype="f") / 4, "linear.bias": np.full(8, 0.1, "f")}
+    save_file(weights, folder / "2_Dense/model.safetensors")
+    encoder = SentenceEncoder(model := model_files.find(str(folder)))
+    (rows,) = encoder.encode(["opens the door"])
+    np.testing.assert_allclose(rows[0, :4], sentence, atol=1e-4)
+    assert not messages.text
+
+    save_file({name: 2 * x for name, x in weights.items()}, folder / "2_Dense/model.safetensors")
+    assert text_settings.read(model).suffix != encoder.settings.suffix
+    write(folder / "2_Dense/config.json", json.dumps(config | {"out_features": 4}))
+    assert not text_settings.read(model).dense and "without its Dense module" in messages.text
 
 
 def test_a_frame(siglip):
