@@ -189,7 +189,8 @@ class _Reader:
             raise InputError("has no sentences")
         lists = {name: x for name, x in video.items() if isinstance(x, list) and len(x) == count}
         for field, name in self._of_videos.chosen(video).items():
-            if field in (WINDOWS, "point", "points") and name not in lists:
+            has_points = field in ("point", "points") and video[name] is not None
+            if (field == WINDOWS or has_points) and name not in lists:
                 raise InputError(f"{name} must be a list of {count}, one for each sentence")
         return [video | {name: x[index] for name, x in lists.items()} for index in range(count)]
 
@@ -209,7 +210,11 @@ def _members(where: str, container: list[Any] | Object) -> list[_Entry]:
 
 
 def _named(value: Object) -> Object:
-    return {field_name(name): x for name, x in value.items()}
+    """Of names that differ only in case or spacing, the last is read, and the rest are unread."""
+    if len(named := {field_name(name): x for name, x in value.items()}) < len(value):
+        counts = collections.Counter(map(field_name, value))
+        named |= {f"{name}_(repeated)": None for name, count in counts.items() if count > 1}
+    return named
 
 
 def _has_objects(value: Any) -> bool:

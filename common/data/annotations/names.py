@@ -28,7 +28,7 @@ _OF_SENTENCES: OtherNames = {
     **_OF_QUERIES,
     "start": ("start_time",),
     "end": ("end_time",),
-    "duration": ("video_duration", "movie_duration"),
+    "duration": ("video_duration", "movie_duration", "duration"),  # The last may be a moment's.
     # MAD has the first two, and its authors train and score on the first.
     WINDOWS: ("ext_timestamps", "timestamps", "timestamp", "ts", "segment", "span"),
     "point": ("glance", "glances"),

@@ -191,3 +191,18 @@ def test_an_unknown_form_gets_one_message_with_its_keys(read, content, parts):
 )
 def test_an_entry_unlike_the_others_is_a_fault(read, content, cause):
     assert cause in refusal(read, content)
+
+
+def test_the_videos_length_goes_before_a_moments(read):
+    content = [x | {"duration": 3} for x in rows("video_id", "video_duration", "ts", "caption")]
+    assert [example.duration for example in read(content)] == [30, 30, 20]
+
+
+def test_null_in_place_of_a_videos_points_is_none(read):
+    examples = read(lists("timestamps", "sentences", glances=None))
+    assert [example.points for example in examples] == [()] * 3
+
+
+def test_a_field_that_is_spelled_twice_is_named(read, messages):
+    assert read([OURS[0] | {"point": 3, "Point": 4}])[0].point == 4
+    assert "not read: ['point_(repeated)']" in messages.text
