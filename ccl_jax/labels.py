@@ -14,10 +14,11 @@ from common.batching import sampling
 from common.batching.labels import Visible
 from common.batching.paragraphs import Paragraphs
 from common.data.faults import Faults, brief
-from common.data.ids import composed, video_key
+from common.data.load import quietly
 from common.data.types import Dataset, Example, durations
 from common.errors import InputError
 from common.messages import log
+from common.scoring import matching
 from common.scoring.predictions import read_predictions
 
 
@@ -75,31 +76,36 @@ def visible(config: ConfigDict, dataset: Dataset) -> Visible:
 
 def with_given_spans(known: Spans, examples: Sequence[Example], path: str) -> Spans:
     """`known`, where each sentence with no span has its first window in a prediction file."""
+    with quietly():  # `check_data` has told of the file.
+        return _with_given_spans(known, examples, path)
+
+
+def _with_given_spans(known: Spans, examples: Sequence[Example], path: str) -> Spans:
     if not path:
         return known
-    rows = {_typed(example.qid): row for row, example in enumerate(examples)}
-    predictions = read_predictions(Path(path).expanduser())
+    predictions = read_predictions(file := Path(path).expanduser())
     if not predictions:
         raise InputError(f"data.pseudo_labels: {path} has no predictions")
+    match = matching.match_predictions(predictions, examples)
+    matching.warn_of_doubts(file, match)
+    answered = {line.where: example for example, line in match.pairs}
+    for _, line in match.other_video:
+        del answered[line.where]
+    rows = {example.qid: row for row, example in enumerate(examples)}
     fraction, source = known.fraction.copy(), known.source.copy()
     with Faults() as faults:
         for qid, prediction in predictions.items():
             with faults.at(prediction.where):
-                row = rows.get(_typed(qid))
-                vid = prediction.vid and video_key(prediction.vid)
-                if row is None or vid not in (None, video_key(examples[row].vid)):
-                    raise InputError(f"qid {brief(qid)} is not a training sentence of that video")
-                if prediction.windows and source[row] == Source.NONE:
+                if not (example := answered.get(prediction.where)):
+                    name = f"qid {brief(qid)}" if match.has_qids else brief(prediction.query)
+                    raise InputError(f"{name} is not a training sentence of that video")
+                if prediction.windows and source[row := rows[example.qid]] == Source.NONE:
                     span = np.array(prediction.windows[0])
-                    fraction[row] = spans.seconds_to_fraction(span, examples[row].duration)
+                    fraction[row] = spans.seconds_to_fraction(span, example.duration)
                     source[row] = Source.HIGH
                     if fraction[row, 0] >= fraction[row, 1]:
                         raise InputError(f"the window {span.tolist()} covers none of the video")
     return Spans(fraction, source)
-
-
-def _typed(qid: int | str) -> int | str:
-    return composed(qid) if isinstance(qid, str) else qid
 
 
 def check_data(config: ConfigDict, dataset: Dataset) -> None:
@@ -108,7 +114,7 @@ def check_data(config: ConfigDict, dataset: Dataset) -> None:
         Paragraphs.of(split)  # Refuses one that is too long, before training.
     train, data = dataset.splits["train"], config.data
     known = visible_spans(train.examples, data.labelled_share, config.seed)
-    with_given_spans(known, train.examples, data.pseudo_labels)
+    _with_given_spans(known, train.examples, data.pseudo_labels)
     paragraphs = Paragraphs.of(train)
     labelled = paragraphs.spread(known.source == Source.TRUTH).any(axis=1).sum()
     unlabelled = paragraphs.spread(known.source == Source.NONE).any(axis=1).sum()

@@ -26,6 +26,7 @@ def evaluate(
     protocol: Protocol = DEFAULT_PROTOCOL,
     allow_missing: bool = False,
     fields: str = "",
+    in_seconds: bool = False,
 ) -> Metrics:
     """R1, R5, mIoU, mAP and any highlight metrics. Both files must have the same queries."""
     refuse_urls({"--predictions": predictions_file, "--annotations": annotations_file})
@@ -36,7 +37,7 @@ def evaluate(
     lines = predictions.read_predictions(predictions_file, fields, needs_windows=False)
     match = matching.match_predictions(lines, examples)
     _check(match, predictions_file, annotations_file, allow_missing)
-    _, scores = matching.score_match(predictions_file, match, protocol)
+    _, scores = matching.score_match(predictions_file, match, protocol, in_seconds)
     if lacking := [line for e, line in match.pairs if e.ratings and line.saliency is None]:
         first = lacking[0].where.rpartition(", ")[2]
         log.warning(
@@ -102,7 +103,8 @@ def main(argv: list[str] | None = None) -> None:
     with reported():
         paths = flags.predictions.expanduser(), flags.annotations.expanduser()
         protocol = metrics.protocol_of(flags)
-        print(json.dumps(evaluate(*paths, False, protocol, flags.allow_missing, flags.fields)))
+        of_files = flags.allow_missing, flags.fields, flags.in_seconds
+        print(json.dumps(evaluate(*paths, False, protocol, *of_files)))
 
 
 if __name__ == "__main__":

@@ -120,7 +120,8 @@ def _add_files(
         for comparison, split, match in _places(path, comparisons, options):
             group = groups.setdefault(comparison, PredictionGroup(name, is_named=is_named))
             group.files.add(path.resolve())
-            group.add(split, *_scored(path, match, comparison.truth[split], comparison.protocol))
+            truth, protocol = comparison.truth[split], comparison.protocol
+            group.add(split, *_scored(path, match, truth, protocol, options.in_seconds))
             if match.missing:
                 group.note = (
                     f"{group.note} {name} has no prediction in {path.name} for "
@@ -132,9 +133,9 @@ def _add_files(
 
 
 def _scored(
-    path: Path, match: Match, examples: Annotations, protocol: Protocol
+    path: Path, match: Match, examples: Annotations, protocol: Protocol, in_seconds: bool
 ) -> tuple[AnsweredQueries, metrics.Metrics]:
-    seconds, results = matching.score_match(path, match, protocol)
+    seconds, results = matching.score_match(path, match, protocol, in_seconds)
     return AnsweredQueries(examples, seconds[:, 0], None, protocol, lambda: seconds), results
 
 

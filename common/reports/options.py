@@ -32,6 +32,7 @@ class Options:
     figure_width: float = 3.25  # Inches. It is a column's in most two-column papers.
     allow_missing: bool = False
     fields: str = ""
+    in_seconds: bool = False
 
 
 DEFAULT_OPTIONS = Options()

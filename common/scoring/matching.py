@@ -1,6 +1,7 @@
 """Pairs a prediction file with its annotations, checks that it answers them, and scores it."""
 
 import collections
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -47,6 +48,7 @@ class Match(NamedTuple):
 def add_file_flags(add: Callable[..., object]) -> None:
     """They are the same in every command that reads predictions."""
     add("--allow_missing", action="store_true", help="count a query with no prediction as a miss")
+    add("--in_seconds", action="store_true", help="score windows that look like another unit")
     add("--fields", default="", help="the files' names for our fields, as vid=vid_name,query=desc")
 
 
@@ -118,19 +120,15 @@ def _may_be_of(line: Prediction, vid: str) -> bool:
 
 
 def score_match(
-    path: Path, match: Match, protocol: Protocol
+    path: Path, match: Match, protocol: Protocol, in_seconds: bool = False
 ) -> tuple[Float[np.ndarray, "examples ranks 2"], Metrics]:
     """The file's windows and its metrics. A query with no line is a miss.
 
     The highlight metrics need each rated line's saliency, and are all that a file of it has.
     """
-    if match.reworded:
-        example, line = match.reworded[0]
-        log.warning(
-            f"warning: {path}: queries that are worded otherwise than in the annotations: "
-            f"{len(match.reworded):,}, such as {brief(line.query)} for {brief(example.query)}"
-        )
-    _check_times(path, [pair for pair in match.pairs if pair[1].windows])
+    _warn_of_wording(path, "are worded otherwise than", match.reworded)
+    advice = ". If these are, --in_seconds scores them"
+    _check_times(path, match.pairs, in_seconds or _is_a_runs_own(path), advice)
     lines = {example.qid: line for example, line in match.pairs}
     ranked = [lines[e.qid].windows[:MOST_WINDOWS] if e.qid in lines else () for e in match.examples]
     flat = np.reshape([window for windows in ranked for window in windows], (-1, 2))
@@ -138,7 +136,7 @@ def score_match(
     rated = sum(bool(example.ratings) for example in match.examples)
     if has_windows(match):
         start, end = seconds[:, 0].T
-        if empty := int(np.sum(start >= end)) - len(match.missing):
+        if empty := int(np.sum(start.clip(0) >= end)) - len(match.missing):
             log.warning(f"{path}: first windows absent, reversed or empty: {empty:,}")
         metrics = score_ranking(seconds, match.examples, protocol)
     else:
@@ -166,25 +164,52 @@ def _highlights(path: Path, pairs: Sequence[Pair], rated: int) -> Metrics:
     }
 
 
-def _check_times(path: Path, pairs: Sequence[Pair]) -> None:
+def warn_of_doubts(path: Path, match: Match) -> None:
+    """For a file that is trained on, and that a stored run may already have begun with."""
+    _warn_of_wording(path, "are other sentences than", match.other_sentence)
+    _warn_of_wording(path, "are worded otherwise than", match.reworded)
+    try:
+        _check_times(path, match.pairs)
+    except InputError as error:
+        log.warning(f"warning: {error}")
+
+
+def _warn_of_wording(path: Path, how: str, pairs: Sequence[Pair]) -> None:
+    if pairs:
+        example, line = pairs[0]
+        log.warning(
+            f"warning: {path}: queries that {how} in the annotations: {len(pairs):,}, such as "
+            f"{brief(line.query)} for {brief(example.query)}"
+        )
+
+
+def _is_a_runs_own(path: Path) -> bool:
+    """A run writes each split's truth beside its predictions."""
+    named = re.fullmatch(r"predictions_(.+?)(_stage\d+)?\.jsonl", path.name)
+    return bool(named and path.with_name(f"truth_{named[1]}.jsonl").exists())
+
+
+def _check_times(
+    path: Path, pairs: Sequence[Pair], in_seconds: bool = False, advice: str = ""
+) -> None:
     """Refuses a file in another unit, whose scores would pass for a poor model's."""
-    if not pairs:
+    if not (pairs := [pair for pair in pairs if pair[1].windows]):
         return
     examples = [example for example, _ in pairs]
     first, lengths = np.array([line.windows[0] for _, line in pairs]), durations(examples)
     far = first.max(axis=1) > FAR_DURATIONS * lengths + FAR_SECONDS
-    if doubt := _other_unit(pairs, first, lengths, 2 * far.sum() > len(far)):
-        example, line = pairs[far.argmax()]
+    doubt, is_sure = _other_unit(pairs, first, lengths, 2 * far.sum() > len(far))
+    place = pairs[shown := far.argmax()][1].where.rpartition(", ")[2]
+    if doubt and not in_seconds:
         text = (
-            f"{path}: {doubt}. At {line.where.rpartition(', ')[2]} the first window is "
-            f"{first[far.argmax(), 0]:g} to {first[far.argmax(), 1]:g}, in a video of "
-            f"{example.duration:g} s. A window is [start, end, score], in seconds"
+            f"{path}: {doubt}. At {place} the first window is {first[shown, 0]:g} to "
+            f"{first[shown, 1]:g}, in a video of {lengths[shown]:g} s. A window is "
+            "[start, end, score], in seconds"
         )
-        if len(pairs) >= FEWEST:
-            raise InputError(text)
+        if is_sure and len(pairs) >= FEWEST:
+            raise InputError(text + advice)
         log.warning(f"warning: {text}")
     elif far.any():
-        place = pairs[far.argmax()][1].where.rpartition(", ")[2]
         log.warning(
             f"{path}: first windows far beyond their video: {far.sum():,}, first at {place}"
         )
@@ -195,18 +220,22 @@ def _other_unit(
     first: Float[np.ndarray, "lines 2"],
     lengths: Float[np.ndarray, "lines"],
     most_are_far: bool,
-) -> str:
-    """What the first windows look like, if not like seconds."""
+) -> tuple[str, bool]:
+    """What the first windows look like, if not like seconds, and whether that is near certain."""
     if most_are_far:
         unit = "hundredths of the video, or frames" if first.max() <= 100 else "frames"
         unit = "milliseconds" if np.median(first.max(axis=1) / lengths) > MOST_FPS else unit
-        return f"most windows are far beyond their video, and look like {unit}"
-    labels = (time for e, _ in pairs for times in (*e.windows, e.points) for time in times)
-    if 0 < first.max() < 1.5 and np.median(lengths) > 10 and max(labels, default=0) > 2:
-        return "no time is much above 1, so the windows look like fractions of the video"
+        return f"most windows are far beyond their video, and look like {unit}", True
+    # With no label, a moment may end anywhere.
+    ends = np.array([np.max([*np.ravel(e.windows), *e.points] or e.duration) for e, _ in pairs])
+    if 0 < first.max() < 1.5 and np.median(ends) > 2:
+        doubt = "no time is much above 1, so the windows look like fractions of the video"
+        return doubt, np.median(lengths) > 10
     third = np.array([line.first_score for _, line in pairs], float)  # NaN with no score.
     may_be_end = (first[:, 1] < third) & (third <= FAR_DURATIONS * lengths + FAR_SECONDS)
     may_be_score = np.abs(first[:, 0]).max() <= 1 or len(pairs) >= MANY
     if may_be_end.all() and may_be_score and np.ptp(third) and np.ptp(first[:, 1]):
-        return "the windows look like [score, start, end]"
-    return ""
+        return "the windows look like [score, start, end]", True
+    if 90 <= first.max() <= 100 and np.sum(ends > 110) >= MANY:
+        return "no time is above 100, so the windows look like hundredths of the video", False
+    return "", False

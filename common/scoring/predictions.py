@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ from common.scoring.metrics import NO_WINDOW
 from common.scoring.saliency import on_highlight_clips
 
 _EXAMPLE = '{"qid": 7, "pred_relevant_windows": [[2.1, 8.0, 0.93]]}'
+_ANSWER = re.compile("pred|answer|output|response|generat")  # In the name of a model's field.
 
 
 class Located(NamedTuple):
@@ -134,11 +136,12 @@ def _rows(
     # Beside an answer, a field such as `timestamps` is the truth, and would score 100.
     field = PRED_WINDOWS if PRED_WINDOWS in chosen else PRED_START
     windows = chosen.get(field)
-    answers = [x for x in (*chosen.values(), *(rows[0].unread if rows else ())) if "pred" in x]
-    if windows and answers and "pred" not in windows and field not in fields:
+    answers = list(filter(_ANSWER.search, (*chosen.values(), *(rows[0].unread if rows else ()))))
+    if windows and answers and windows not in answers and field not in fields:
+        flag = f"{PRED_WINDOWS}=NAME" if field == PRED_WINDOWS else f"{field}=NAME,{PRED_END}=NAME"
         raise InputError(
             f"{path}: it has {brief(windows)} and {each_of(answers)}. Say which has the predicted "
-            f"windows with --fields={PRED_WINDOWS}=NAME"
+            f"windows with --fields={flag}"
         )
     return rows, chosen
 

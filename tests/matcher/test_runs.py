@@ -184,6 +184,38 @@ def test_a_given_window_never_replaces_a_true_span(data, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"query": "quite another matter"}, "are other sentences than"),
+        ({"pred_relevant_windows": [[0.2, 0.5]]}, "fractions of the video"),
+        ({"pred_relevant_windows": [[20, 900]]}, "far beyond their video"),
+    ],
+)
+def test_doubtful_pseudo_labels_are_used_with_one_warning(
+    change, warning, data, tmp_path, messages
+):
+    rows = examples(data)
+    lines = [{"qid": row.qid, "pred_relevant_windows": [[10, 20]]} | change for row in rows]
+    path = str(write(tmp_path / "given.jsonl", jsonl(lines)))
+    config = tiny.config("ccl", data, data__pseudo_labels=path)
+    labels.check_data(config, load_dataset(config.data))
+    given = labels.with_given_spans(labels.visible_spans(rows, 0.5, 0), rows, path)
+    assert labels.Source.NONE not in given.source and messages.text.count(warning) == 1
+
+
+def test_pseudo_labels_with_no_qid_are_matched_by_their_sentence(data, tmp_path):
+    rows = examples(data)
+    known = labels.visible_spans(rows, 0.5, 0)
+    place = np.flatnonzero(known.source == labels.Source.NONE)[-1]
+    line = {"vid": f"v_{rows[place].vid}", "query": rows[place].query, "pred_windows": [10, 20]}
+    given = labels.with_given_spans(
+        known, rows, str(write(tmp_path / "a.json", json.dumps([line])))
+    )
+    assert np.flatnonzero(given.source != known.source).tolist() == [place]
+    assert given.fraction[place].tolist() == [0.25, 0.5]
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"qid": 999}, "999 is not a training sentence"),

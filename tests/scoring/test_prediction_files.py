@@ -70,6 +70,11 @@ def test_the_truth_in_a_file_is_not_taken_for_its_answer(score):
     assert "'timestamps' and 'my_pred'" in refusal(score, lines)
     assert score(lines, fields="pred_relevant_windows=my_pred")["mIoU"] == 0
     assert "form is not known" in refusal(score, TRUTH)
+    lines = [
+        {"qid": n, "start": a, "end": b, "output": ""} for n, (a, b) in enumerate(SPANS.values())
+    ]
+    assert "'start' and 'output'" in refusal(score, lines)
+    assert score(lines, fields="pred_start=start,pred_end=end")["mIoU"] == 100
 
 
 def test_rows_that_were_sorted_after_predicting_do_not_meet_other_answers(score):
@@ -107,6 +112,32 @@ def test_another_unit_is_refused_by_name(score, window, unit):
 @pytest.mark.parametrize("window", [[0, 10, 50], [0, 60, 1], [20, 21], [0, 0]])
 def test_a_poor_model_is_scored(score, window):
     assert score(answers(lambda start, end: window))["mIoU"] < 30
+
+
+def test_windows_that_only_look_like_fractions_are_scored_with_the_flag(files, capsys):
+    lines, truth = files(answers(lambda start, end: [0, 1]), TRUTH)
+    assert "--in_seconds" in refusal(evaluate.evaluate, lines, truth)
+    evaluate.main([f"--predictions={lines}", f"--annotations={truth}", "--in_seconds"])
+    assert json.loads(capsys.readouterr().out)["mIoU"] == 0
+
+
+def test_moments_that_are_in_the_first_second_need_no_flag(score, messages):
+    truth = [*(each | {"relevant_windows": [[0, 1]]} for each in TRUTH[:3]), TRUTH[3]]
+    assert score(answers(lambda start, end: [0, 1]), truth)["mIoU"] == 75 and not messages.text
+
+
+@pytest.mark.parametrize(
+    ("duration", "span", "window", "warning"),
+    [
+        (8, [2, 6], [0.25, 0.75], "fractions of the video"),
+        (150, [120, 144], [80, 96], "hundredths of the video"),
+        (60, [5, 15], [-15, -5], "reversed or empty: 20"),
+    ],
+)
+def test_a_doubt_is_a_warning(score, messages, duration, span, window, warning):
+    truth = [row(n, duration=duration, relevant_windows=[span], point=None) for n in range(20)]
+    assert score([predicted(n, window) for n in range(20)], truth)["mIoU"] == 0
+    assert warning in messages.text
 
 
 def test_a_few_windows_beyond_their_video_are_counted(score, messages):
