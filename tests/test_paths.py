@@ -34,6 +34,8 @@ def demo(**changes):
         "train --config=URL",
         "train --config=configs/demo.py --config.data.cache_dir=URL",
         "check --config=configs/custom.py --config.data.root=here,URL",
+        "check --config=configs/custom.py --config.data.root=. --config.data.files=test=URL",
+        "check --config=configs/custom.py --config.data.root=. --config.data.files=URL",
         "eval --workdir=URL",
         "eval --workdir=run --out=URL",
         "export --workdir=run --out=URL",
@@ -82,7 +84,8 @@ def test_every_empty_text_field_is_known_to_be_a_path_or_not():
     """So that a new one is not forgotten."""
     fields = {n: x for m in tiny.METHODS.values() for n, x in flatten(m.default_config()).items()}
     empty = {name for name, x in fields.items() if x == "" and not name.startswith("origin.")}
-    assert empty - {"data.columns", "data.fields"} == set(paths.PATH_FIELDS)
+    pairs_of_paths = "data.files"  # Its parser refuses a URL.
+    assert empty - {"data.columns", "data.fields", pairs_of_paths} == set(paths.PATH_FIELDS)
 
 
 def video():

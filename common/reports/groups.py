@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from common.data.further_tests import is_further_test
 from common.reports import uncertainty
 from common.reports.queries import AnsweredQueries, cached_method, read_queries, read_truth
 from common.reports.runs import COMPLETE, SavedRun, SavedSweep, Trial
@@ -263,7 +264,7 @@ def _by_experiment(trials: Sequence[Trial]) -> list[RunGroup]:
             published = trial.sweep.published if trial.sweep else ""
             key = published, trial.row, run.fingerprint, tuple(sorted(run.settings.items()))
             joinable = (g for g in by_config[key] if rivals[trial.sweep].isdisjoint(g.sweeps))
-            if not (group := next(joinable, None)):
+            if not (group := next((g for g in joinable if _has_same_tests(run, g)), None)):
                 by_config[key].append(group := RunGroup([], []))
                 groups.append(group)
             group.trials.append(trial)
@@ -271,6 +272,16 @@ def _by_experiment(trials: Sequence[Trial]) -> list[RunGroup]:
             if all(other.config["seed"] != run.config["seed"] for other in group.runs):
                 group.runs.append(run)
     return groups
+
+
+def _has_same_tests(run: SavedRun, group: RunGroup) -> bool:
+    """A fingerprint leaves out the further test splits, whose files may have been others."""
+    for split in filter(is_further_test, run.results):
+        other = next((each for each in group.runs if split in each.results), run)
+        ours, theirs = (read_truth(each.folder, split) for each in (run, other))
+        if ours and theirs and ours.digest != theirs.digest:
+            return False
+    return True
 
 
 def _rival_sweeps(trials: Sequence[Trial]) -> dict[SavedSweep | None, set[SavedSweep]]:

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from common.batching.feed import Feed
 from common.config import flatten
+from common.data import cache
 from common.data.types import Dataset
 from common.errors import InputError, TrainingError
 from common.messages import log
@@ -26,7 +27,7 @@ from common.runs.opening import Opened as Opened  # A released name.
 from common.runs.opening import SavedModel, open_saved
 from common.runs.opening import open_run as open_run  # A released name.
 from common.runs.recipes import build_model
-from common.runs.results import EXPORTED_FILE, Results
+from common.runs.results import EXPORTED_FILE, Results, truth_file, truth_line
 from common.runtime import devices, files, hosts
 from common.scoring import baselines
 from common.scoring.baselines import NoVideo
@@ -157,6 +158,8 @@ def _differences(saved: SavedModel, config: ConfigDict, dataset: Dataset) -> dic
     if dataset.fingerprint != record["data_fingerprint"]:
         verb = "is not" if record["data_fingerprint"] else "is not known to be"
         found[dataset.fingerprint[:12]] = f"the data {verb} the run's"
+    elif workdir.changed_reading(record, config) and (other := _other_labels(saved, dataset)):
+        found[cache.digest(other)[:12]] = f"the labels of {', '.join(other)} are not the run's"
     if dtype != record["compute_dtype"]:
         found[dtype] = f"the precision is {dtype} and the run's was {record['compute_dtype']}"
     if not saved.finished:
@@ -167,6 +170,16 @@ def _differences(saved: SavedModel, config: ConfigDict, dataset: Dataset) -> dic
             value = urllib.parse.quote(str(now[name]).strip("()").replace(" ", ""), safe=",")
             found[f"{name}={value}"] = f"{name} is {now[name]} and the run's was {before[name]}"
     return found
+
+
+def _other_labels(saved: SavedModel, dataset: Dataset) -> dict[str, list[str]]:
+    """The truth of each split that the run was scored on with other labels."""
+    other = {}
+    for name, split in {} if saved.file else dataset.all_splits.items():
+        path, lines = truth_file(Path(saved.place), name), list(map(truth_line, split.examples))
+        if path.exists() and set(path.read_text("utf-8-sig").splitlines()) != set(lines):
+            other[name] = lines
+    return other
 
 
 def _of_protocol(protocol: Protocol) -> dict[str, str]:

@@ -176,6 +176,15 @@ def _versions() -> dict[str, str]:
     return {name: importlib.metadata.version(name) for name in LIBRARIES}
 
 
+def changed_reading(record: dict[str, Any], config: ConfigDict) -> list[str]:
+    """These fields also choose what a fingerprint leaves out: saliency labels and further tests."""
+    return [
+        f"data.{name} is {now!r} and the run's was {before!r}"
+        for name in ("files", "fields")
+        if (now := config.data.get(name, "")) != (before := record["data"].get(name, ""))
+    ]
+
+
 def record_run(
     workdir: Path,
     config: ConfigDict,
@@ -192,16 +201,22 @@ def record_run(
     if path := config.data.get("pseudo_labels"):
         parts[GIVEN] = hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()[:16]
     then = before["data_parts"] if before else {}
+    reread = changed_reading(before, config) if before else []
     # These are not in the fingerprint, and releases did not record the second.
-    apart = [GIVEN, *then.keys() & {RATINGS}]
+    apart = [GIVEN, RATINGS] if reread or RATINGS in then else [GIVEN]
     differs = any(then.get(name) != parts.get(name) for name in apart)
     if before and (differs or before["data_fingerprint"] != fingerprint):
-        names = [name for name in then | parts if name != RATINGS or name in then]
+        names = [name for name in then | parts if name != RATINGS or name in apart]
         changed = [name for name in names if then.get(name) != parts.get(name)]
         raise InputError(
             f"{workdir} holds a run on different data: its {', '.join(changed)} differ. It read "
             f"{before['data']['root']}. Put that data back to resume it, or give another "
             "--workdir. A spreadsheet there that an earlier release did not read must be moved away"
+        )
+    if reread and dataset.further_tests:
+        log.warning(
+            f"warning: {', and '.join(reread)}. It trains on the same data, and its figures on "
+            f"{', '.join(dataset.further_tests)} may be of other labels than before"
         )
     dtype, record = compute_dtype(config.train.dtype), config.to_dict()
     if before and before["compute_dtype"] != dtype:

@@ -11,9 +11,10 @@ import pytest
 from common.compat import reports
 from common.errors import InputError
 from common.evaluate import evaluate
+from common.reports.groups import group_trials
 from common.reports.queries import read_queries
 from common.reports.render_text import as_text
-from common.reports.runs import read_run
+from common.reports.runs import read_folders, read_run
 from common.runs.results import DataName, truth_line
 from common.runtime import files
 from common.scoring.baselines import NoVideo
@@ -114,6 +115,31 @@ def test_missing_queries_are_misses_with_the_flag_and_are_counted(tmp_path, caps
 def test_a_file_that_would_pass_for_a_poor_model_is_refused(tmp_path, capsys, line, message):
     files.write_json(peer := tmp_path / "peer.json", [{"qid": e.qid} | line for e in TEST])
     assert message in refusal(capsys, write_run(tmp_path / "run"), peer)
+
+
+def test_a_runs_own_file_is_never_taken_for_another_unit(tmp_path, capsys):
+    run, poor = write_run(tmp_path / "run"), write_run(tmp_path / "poor")
+    lines = [json.dumps({"qid": e.qid, "pred_relevant_windows": [[0, 0.001, 1]]}) for e in TEST]
+    files.write_lines(own := poor / "predictions_test.jsonl", lines)
+    files.write_lines(peer := tmp_path / "predictions_test.jsonl", lines)
+    assert "--in_seconds" in refusal(capsys, run, peer)
+    for tables in tables_of(run, files=[own]), tables_of(run, files=[peer], in_seconds=True):
+        assert float(records_of(tables)["predictions_test"]["test_mIoU"]) < 0.1
+
+
+def test_seeds_with_other_files_for_a_further_split_are_not_one_row(tmp_path):
+    def run(seed, **further):
+        splits = {"val": make_examples(9), "test": TEST, **further}
+        return write_run(tmp_path / str(seed), changes={"seed": seed}, splits=splits)
+
+    def seeds(runs):
+        tables = group_trials(read_folders(runs))
+        return [[sorted(x.config["seed"] for x in row.runs) for row in table] for table in tables]
+
+    night, other = make_examples(6), make_examples(6, prefix="w")
+    runs = run(0), run(1, test_night=night), run(2, test_night=night), run(3, test_night=other)
+    assert seeds(runs[1:]) == [[[1, 2]], [[3]]]
+    assert seeds(runs[:3]) == [[[0, 1, 2]]]
 
 
 def test_a_file_that_fits_two_splits_needs_its_videos(tmp_path, capsys):

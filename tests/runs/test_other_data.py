@@ -68,6 +68,29 @@ def test_another_set_may_have_its_own_names(method, data, finished, copied, tmp_
 
 
 @COTEL
+def test_other_files_or_fields_do_not_pass_for_the_runs_own(method, train, tmp_path, messages):
+    rows = tiny.make_rows() | {"test_night": TEST, "day": TEST[1:]}
+    rows["train"][0] |= {"relevant_clip_ids": [1], "saliency_scores": [[4]]}
+    root = tiny.write_folder(tmp_path / "data", rows)
+    begun = {"root": root, "train__epochs": 1, "data__fields": "saliency_scores="}
+    folder = train(**begun)
+    before = saved(folder / "results.json")
+    for change, part in (
+        ({"data__fields": "saliency_scores=,point="}, "train annotations"),
+        ({"data__fields": ""}, RATINGS),
+        ({"data__files": "test=day.jsonl"}, "test annotations"),
+    ):
+        assert part in refusal(train, **begun | change)
+
+    assert evaluated(method, folder, files="test=test.jsonl")[1] == folder
+    results, apart = evaluated(method, folder, files="test_night=day.jsonl")
+    assert apart.parent == folder and results["test_night"]["count"] == len(TEST) - 1
+    assert saved(folder / "results.json")["test_night"] == before["test_night"]
+    train(**begun, data__files="test_night=day.jsonl")
+    assert "figures on test_night may be of other labels" in messages.text
+
+
+@COTEL
 def test_another_sets_train_need_not_be_usable(method, data, copied, tmp_path):
     train = [row | {"vid": "absent" + row["vid"]} for row in TEST]
     root = other_set(data, tmp_path / "other", train=train, test=TEST)

@@ -14,6 +14,7 @@ from common.data.parsing import parse_pairs, read_lines
 from common.data.types import USUAL_READING
 from common.errors import InputError
 from common.messages import log
+from common.paths import refuse_urls
 
 VSLNET_LENGTHS = "charades.json"
 
@@ -41,6 +42,7 @@ _NO_SPLIT = re.compile(r"~\$|charades_v1_|predictions_")  # Excel's lock, length
 
 def parse_files(setting: str) -> dict[str, str]:
     """`data.files`: each split's file, from data.root. An empty one leaves that split out."""
+    refuse_urls({"data.files": re.sub(r"""=["']?""", ",", setting)})
     pairs = parse_pairs(setting, "data.files", "test=a.json,test_night=b.json")
     for split, file in pairs.items():
         is_split = split in _SPLITS or further_tests.is_further_test(split)
