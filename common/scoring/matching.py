@@ -184,9 +184,11 @@ def _warn_of_wording(path: Path, how: str, pairs: Sequence[Pair]) -> None:
 
 
 def _is_a_runs_own(path: Path) -> bool:
-    """A run writes each split's truth beside its predictions."""
+    """A run writes its results and each split's truth beside its predictions."""
     named = re.fullmatch(r"predictions_(.+?)(_stage\d+)?\.jsonl", path.name)
-    return bool(named and path.with_name(f"truth_{named[1]}.jsonl").exists())
+    if not named:
+        return False
+    return all(path.with_name(x).exists() for x in ("results.json", f"truth_{named[1]}.jsonl"))
 
 
 def _check_times(

@@ -22,7 +22,8 @@ class Hub(http.server.ThreadingHTTPServer):
     def publish(self, folder, ref="main"):
         """Returns the new commit's name."""
         commit = hashlib.sha1(b"%d" % len(self.commits)).hexdigest()
-        self.commits[commit] = {path.name: path.read_bytes() for path in folder.iterdir()}
+        files = (path for path in folder.rglob("*") if path.is_file())
+        self.commits[commit] = {x.relative_to(folder).as_posix(): x.read_bytes() for x in files}
         self.refs[ref] = commit
         return f"{NAME}@{commit}"
 

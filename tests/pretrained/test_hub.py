@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,6 +67,23 @@ def test_a_cached_model_asks_the_hub_nothing(hub, silence, bert, root):
     assert model_files.find(NAME).name == model_files.find(pinned).name == pinned
     assert model_files.lasting_name(NAME) == model_files.lasting_name(pinned) == pinned
     assert not hub.requests
+
+
+def test_a_model_that_was_cached_without_its_dense_module_still_opens(
+    hub, bert, tmp_path, monkeypatch
+):
+    folder = shutil.copytree(bert, tmp_path / "model")
+    (folder / "2_Dense").mkdir()
+    for file in model_files.DENSE:
+        (folder / file).write_text("{}")
+    pinned = hub.publish(folder)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(model_files, "FILES", set(model_files.FILES) - set(model_files.DENSE))
+        assert not (model_files.find(NAME).folder / "2_Dense").exists()
+    with monkeypatch.context() as offline:
+        offline.setattr(model_files, "_download", mock.Mock(side_effect=OSError("no network")))
+        assert model_files.find(NAME).name == pinned
+    assert all(map(model_files.find(NAME).path, model_files.DENSE))
 
 
 def test_a_model_that_cannot_be_had_is_named(hub, silence, bert):
