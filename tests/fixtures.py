@@ -12,7 +12,7 @@ import pytest
 from common.messages import log
 from common.runs import experiment
 from common.runtime import devices
-from common.training import checkpoints, multistep
+from common.training import checkpoints, flat
 from common.training.stack import Stack
 from tests import tiny
 from tests.sweeps.bench import Bench
@@ -93,8 +93,8 @@ def like_an_accelerator(monkeypatch):
         on_cpu = False
 
     usual = devices.make_layout
-    monkeypatch.setattr(multistep, "SMALL", 8)  # So that a tiny model has several vectors too.
-    monkeypatch.setattr(multistep, "LONGEST", 1000)
+    monkeypatch.setattr(flat, "SMALL", 8)  # So that a tiny model has several vectors too.
+    monkeypatch.setattr(flat, "LONGEST", 1000)
     monkeypatch.setattr(devices, "make_layout", lambda name: Accelerator(usual(name).devices))
 
 

@@ -18,8 +18,9 @@ from jaxtyping import Array, Float, Int, PyTree, UInt32
 from common.batching.feed import Batch, Tables, look_up
 from common.nn.layers import Inputs
 from common.nn.weights import BATCH_STATS, FIXED, Params, from_variables, mode, untrained
-from common.runtime.devices import Sharded, to_host
+from common.runtime.devices import Sharded, repeat, to_host
 from common.training import memory
+from common.training.flat import FlatObjective, flat_weights
 from common.training.objective import Hyper, Objective, Terms, apply_objective, global_loss
 from common.training.optimiser import initial_optimiser, make_optimiser, own_optimiser
 
@@ -143,7 +144,17 @@ def compiled_step(objective: Objective, layout: Sharded) -> Callable:
     """`update`, one step a call. Our own loop takes many a call, through `multistep.py`."""
 
     def train_step(state: State, hyper: Hyper, tables: Tables, batch: Batch) -> tuple[State, Terms]:
-        return update(objective, layout, state, hyper, tables, batch)
+        if not (flat := flat_weights(objective, layout, state.params)):
+            return update(objective, layout, state, hyper, tables, batch)
+        stepped: Any = FlatObjective(objective, flat)
+
+        def advance(_: Array, state: State, batch: Batch) -> tuple[State, Terms]:
+            return update(stepped, layout, state, hyper, tables, batch)
+
+        # For the same last bits as ours, it is a loop too, whose one trip XLA cannot foresee.
+        batches = jax.tree.map(lambda x: jnp.stack([x, x]), batch)
+        state, terms = repeat(advance, flat.pack(state), batches, jnp.int32(state.step >= 0))
+        return flat.unpack(state), {name: values[0] for name, values in terms.items()}
 
     return layout.compile(train_step, donate=True, remat=uses_remat(objective))
 
