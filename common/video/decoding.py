@@ -123,7 +123,11 @@ def _scan(path: Path) -> tuple[Extent, list[float]]:
         jumps = clock.jumps.get(video.index, [])
         # Where the clock may jump no length is stored, and FFmpeg guesses one from the two ends.
         stated = 0 if clock.may_jump else (container.duration or 0) / av.time_base
+        is_mp4 = "mp4" in container.format.name
     end = max(latest[stream] + held[stream] for stream in latest)
+    # From PyAV 19, not even an MP4's last packet says how long its last picture stays.
+    if is_mp4 and not jumps and max(latest.values()) < clock.origin + stated < end - SHORT_SECONDS:
+        end = clock.origin + stated
     duration = round(end - clock.origin, 6)
     # Some formats state where the video ends, and others how long it is.
     if max(end, duration) < stated - max(SHORT_SECONDS, SHORT_SHARE * stated):
