@@ -194,10 +194,8 @@ def _block_forward(words: Words, mask: Mask, weights: _Weights) -> tuple[State, 
     longest = _lengths(mask).max()
 
     def advance(number: Array, both: tuple[State, State]) -> tuple[State, State]:
-        (state, states), (word, real) = (
-            both,
-            (_both_ends(x, number, longest) for x in (words, mask)),
-        )
+        state, states = both
+        word, real = (_both_ends(x, number, longest) for x in (words, mask))
         return _advance(state, word, weights, real), states.at[number].set(state)
 
     states = jnp.zeros((words.shape[1], 2, len(words), weights.state_kernel.shape[1]), words.dtype)

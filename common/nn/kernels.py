@@ -126,6 +126,7 @@ def take(
     """`x[index]`. On a GPU its gradient is a product, as atomic adds have no fixed order."""
     if kernels is not Kernels.GPU:
         return x[index]
+    count = len(x)
 
     @jax.custom_vjp
     def gathered(x: Array, index: Array) -> Array:
@@ -135,7 +136,6 @@ def take(
         reads = jax.nn.one_hot(index, count, dtype=cotangent.dtype, axis=0)
         return jnp.tensordot(reads, cotangent, 1, precision="highest"), None
 
-    count = len(x)
     gathered.defvjp(lambda x, index: (x[index], index), backward)
     return gathered(x, index)
 
