@@ -38,8 +38,8 @@ BUDGETS: dict[str, dict[str, float]] = {
     "ccl_tacos": {"kernels": 1000, "moved_bytes": 5.4e9},  # Its paragraphs have up to 15 sentences.
     "ccl_stage2": {"kernels": 750, "moved_bytes": 4.5e9},
     "matcher": {"kernels": 150, "moved_bytes": 0.4e9},
-    # Each of its six passes over the clips is a loop, which ends a command buffer.
-    "viga": {"kernels": 1750, "moved_bytes": 100e9, "launches": 13, "atomic_adds": 4.1e6},
+    # Its GRUs loop over the clips, and a loop ends a command buffer.
+    "viga": {"kernels": 1750, "moved_bytes": 100e9, "launches": 9, "atomic_adds": 4.1e6},
 }
 # The other steps that a run may take: each one's case, its recipe and its stage.
 OTHERS = {
