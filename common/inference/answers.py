@@ -20,13 +20,24 @@ class Window(NamedTuple):
     score: float
 
 
+class Moment(NamedTuple):
+    """One occurrence. Its `presence` is on the scale of its answer's."""
+
+    start: float
+    end: float
+    presence: float
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Answer:
     """Windows, best first, and how strongly each of the video's equal clips matches.
 
     `presence` is higher the likelier it is that the thing is in the video at all, and one model's
-    compare between videos and queries. `present` is None where the model has no threshold for it.
-    `presence_from` is as `Predictor`'s.
+    compare between videos and queries. `present` is False below `threshold`, where the thing is
+    probably not there. True says only that it may be, and None that the model has no threshold.
+    `presence_from` is as `Predictor`'s, and `presences` are those of equal steps along the video.
+
+    `moments` has each separate occurrence, best first. The first is the best window.
     """
 
     example: Example
@@ -35,11 +46,21 @@ class Answer:
     presence: float | None = None
     present: bool | None = None
     presence_from: str | None = None
+    threshold: float | None = None
+    presences: Float[np.ndarray, "steps"] | None = dataclasses.field(default=None, repr=False)
+    moments: tuple[Moment, ...] = ()
 
     def with_presence(self, presence: float, threshold: float | None, source: str) -> Self:
         presence = round(presence, 5) if math.isfinite(presence) else 0.0
         present = None if threshold is None else presence >= threshold
-        return dataclasses.replace(self, presence=presence, present=present, presence_from=source)
+        return dataclasses.replace(
+            self,
+            presence=presence,
+            present=present,
+            presence_from=source,
+            threshold=threshold,
+            moments=tuple(Moment(start, end, presence) for start, end, _ in self.windows[:1]),
+        )
 
     @property
     def line(self) -> str:
@@ -53,6 +74,7 @@ class Answer:
         first = {name: fields[name] for name in ("qid", "vid", "query")}
         if self.presence is not None:
             first |= {x: getattr(self, x) for x in ("presence", "present", "presence_from")}
+            first["moments"] = self.moments
         return json.dumps(first | more | fields)
 
 

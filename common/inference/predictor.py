@@ -257,13 +257,17 @@ class Predictor:
             located = zero_shot.locate(
                 np.asarray(video.rows, np.float32), video.duration, queries.vectors
             )
-        scores = np.asarray(located.scores)[:, 0]
+        scores, answers = np.asarray(located.scores)[:, 0], answers_of(located, examples)
         summary = video.summary if summary is None else summary
         if summary is not None and queries.vectors is not None:
+            answers = [
+                dataclasses.replace(answer, presences=summary @ vector)
+                for answer, vector in zip(answers, queries.vectors, strict=True)
+            ]
             scores = presence.of_sentences(summary, queries.vectors)
         return [
             answer.with_presence(score, queries.threshold, self.presence_from)
-            for answer, score in zip(answers_of(located, examples), scores.tolist(), strict=True)
+            for answer, score in zip(answers, scores.tolist(), strict=True)
         ]
 
 
