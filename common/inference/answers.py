@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from common.data.types import Example
+from common.inference import moments
+from common.inference.moments import Moment
 from common.runs import results
 from common.scoring.predictions import Located, prediction_lines
 
@@ -18,14 +20,6 @@ class Window(NamedTuple):
     start: float
     end: float
     score: float
-
-
-class Moment(NamedTuple):
-    """One occurrence. Its `presence` is on the scale of its answer's."""
-
-    start: float
-    end: float
-    presence: float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +31,7 @@ class Answer:
     probably not there. True says only that it may be, and None that the model has no threshold.
     `presence_from` is as `Predictor`'s, and `presences` are those of equal steps along the video.
 
-    `moments` has each separate occurrence, best first. The first is the best window.
+    `moments` has each separate occurrence, from the highest presence down.
     """
 
     example: Example
@@ -53,14 +47,21 @@ class Answer:
     def with_presence(self, presence: float, threshold: float | None, source: str) -> Self:
         presence = round(presence, 5) if math.isfinite(presence) else 0.0
         present = None if threshold is None else presence >= threshold
-        return dataclasses.replace(
-            self,
-            presence=presence,
-            present=present,
-            presence_from=source,
-            threshold=threshold,
-            moments=tuple(Moment(start, end, presence) for start, end, _ in self.windows[:1]),
+        judged = dataclasses.replace(
+            self, presence=presence, present=present, presence_from=source, threshold=threshold
         )
+        return dataclasses.replace(judged, moments=judged._find_moments(presence))
+
+    def _find_moments(self, presence: float) -> tuple[Moment, ...]:
+        """Only the first may be below the threshold. Without `presences`, all have the video's."""
+        if self.present is False or not self.windows:
+            return tuple(Moment(start, end, presence) for start, end, _ in self.windows[:1])
+        scores = np.nan_to_num(self.saliency if self.presences is None else self.presences)
+        first, *others = (
+            x._replace(presence=presence if self.presences is None else round(x.presence, 5))
+            for x in moments.find(np.array(self.windows), scores, self.example.duration)
+        )
+        return first, *(x for x in others if self.threshold is None or x.presence >= self.threshold)
 
     @property
     def line(self) -> str:

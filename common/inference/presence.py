@@ -5,36 +5,16 @@ product with any of them, so one product of a matrix and a vector scores a whole
 """
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float
 
+from common.matcher.adaptation import unit as unit
+from common.matcher.presence import SECONDS as SECONDS
+from common.matcher.presence import stretches as stretches
 from common.pretrained.encoders import SentenceEncoder
 
-SECONDS = 4.0
 # SigLIP learned to find one match among thousands of images, so a true one is often below 0.
 LOGIT = -7.0
 BLOCK_ROWS = 16_384  # Of an index. Joining more at once would need their memory twice.
-
-
-def unit(vectors: Float[np.ndarray, "*n dim"]) -> Float[np.ndarray, "*n dim"]:
-    """In float32. A vector of zeros stays so."""
-    vectors = np.asarray(vectors, np.float32)
-    lengths = np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
-    return vectors / np.maximum(lengths, 1e-12)[..., None]
-
-
-def stretches(
-    rows: Float[np.ndarray, "rows dim"], duration: float, seconds: float = SECONDS
-) -> Float[np.ndarray, "stretches dim"]:
-    """The rows' mean direction over each stretch of about `seconds`. Neighbours overlap by half."""
-    count = min(len(rows), max(1, round(2 * duration / seconds)))
-    edges = np.arange(count + 1) * len(rows) // count
-    # np.add.reduceat gives the same, far more slowly.
-    sums = scipy.sparse.csr_array((np.ones(len(rows), np.float32), np.arange(len(rows)), edges))
-    halves = sums @ unit(rows)
-    # A row of sparse features is a whole stretch by itself.
-    is_paired = count > 1 and duration / count < 0.75 * seconds
-    return unit(halves[:-1] + halves[1:] if is_paired else halves)
 
 
 def of_sentences(

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from common.data.faults import Faults
 from common.data.features import arrays
 from common.data.text import embeddings, words
+from common.data.text.embeddings import sentence_vectors as sentence_vectors
 from common.data.text.words import checked_query, fold
 from common.data.types import UNKNOWN, Lexicon
 from common.errors import InputError
@@ -54,14 +55,6 @@ def read_vectors(paths: Sequence[Path], count: int) -> Float[np.ndarray, "querie
                 vectors[str(path)] = matrix[0]
         arrays.check_widths({path: len(x) for path, x in vectors.items()}, faults)
     return np.array([vectors[str(path)] for path in paths])
-
-
-def sentence_vectors(
-    tokens: Int[np.ndarray, "queries words"], lexicon: Lexicon
-) -> Float[np.ndarray, "queries dim"]:
-    """In a shared space: a query's first token or, with word vectors, the sum of its words'."""
-    assert lexicon.vectors is not None
-    return lexicon.vectors[tokens].sum(axis=1) if lexicon.words else lexicon.vectors[tokens[:, 0]]
 
 
 class QueryReader:

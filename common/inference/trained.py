@@ -1,6 +1,6 @@
 """Applying a trained model to one video at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -15,6 +15,7 @@ from common.data.features import resampling
 from common.data.types import MAX_SENTENCES, Dataset, Example, Lexicon, Split
 from common.errors import InputError
 from common.inference.querying import QueryReader
+from common.matcher.presence import Calibration
 from common.nn.layers import Inputs
 from common.runs import recipes
 from common.runs.opening import SavedModel
@@ -56,6 +57,8 @@ class TrainedModel:
         self.text_is_the_extractors = bool(self.extractor and self.extractor.digest == digest)
         # Then a query's own vector can be compared with the features by cosine.
         self.shares_space = self.text_is_the_extractors or config.data.shared_space
+        is_a_tree = isinstance(saved.weights, Mapping)  # A method's own `fit` may keep any.
+        self.calibration = Calibration.of(saved.weights) if is_a_tree else None
         self.own_vectors: PresenceVectors | None = None
         if offer := getattr(self.model, "presence_vectors", None):
             clips_shape = config.data.num_clips, self.feature_dim

@@ -14,6 +14,7 @@ from common.messages import log
 
 # A correction to the cosine is at its best about here, and then learns its labels by heart.
 EPOCHS_WITHOUT_VAL = 10
+HALF_TRUSTED = 150  # With this many labelled sentences, an answer goes halfway to what they teach.
 
 DEFAULTS = {
     "centring": True,
@@ -30,6 +31,8 @@ DEFAULTS = {
     "change_points": 0.4,
     "expected_iou": True,
     "start_from_cosine": True,
+    "whitening": True,
+    "regression": 1.0,
     "cosine": 4.0,
     "cosine_evidence": 1.0,
     "cosine_change_points": 0.2,
@@ -43,7 +46,7 @@ UNTRAINED = {name: DEFAULTS[WITH_COSINE.get(name, name)] for name in DECODING}
 
 _POSITIVE = ("tau", "sigma", "evidence", "cosine_evidence")
 _NOT_NEGATIVE = (
-    *("inter", "video", "length", "change_points"),
+    *("inter", "video", "length", "change_points", "regression"),
     *("cosine", "cosine_change_points", "contrast", "cosine_contrast"),
 )
 FIELDS = Fields(
@@ -65,6 +68,10 @@ FIELDS = Fields(
     from_data=("data.shared_space", "data.clip_seconds"),
     ignored=("model.heads", "model.hidden_ratio", "model.clip_attention_dropout", "train.remat"),
 )
+
+
+def trust(labels: float, half: float = HALF_TRUSTED) -> float:
+    return labels / (labels + half)
 
 
 def starts_from_cosine(config: ConfigDict) -> bool:

@@ -16,7 +16,7 @@ from common.data.annotations import paragraphs
 from common.data.features.resampling import resample
 from common.data.types import Dataset, Split
 from common.matcher import decoding, features
-from common.matcher.model import Matched, Matcher
+from common.matcher.model import Cosines, Matched, Matcher
 from common.matcher.prior import Prior, long_window_clips
 from common.nn.weights import FIXED, Params, apply
 from common.scoring.predictions import Located
@@ -195,9 +195,9 @@ def _section_scores(
     inputs = look_up(tables, rows)
     matched: Matched = apply(model, params, inputs)
     whole = matched._replace(clips=matched.clips + matched.video[:, None]).learned(hyper["tau"])
-    cosine = matched.cosine or (jnp.zeros_like(whole), jnp.ones_like(whole[..., :1]))
+    cosine = matched.cosine or Cosines(jnp.zeros_like(whole), jnp.ones_like(whole[..., :1]))
     change = features.change_points(features.centred(inputs.clips))
-    return whole, *cosine, matched.log_length_ratio, change
+    return whole, cosine.values, cosine.spread, matched.log_length_ratio, change
 
 
 def _by_video(split: Split) -> list[list[int]]:

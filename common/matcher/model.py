@@ -11,38 +11,46 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from common import spans
 from common.data.types import PADDING, UNKNOWN, Lexicon
+from common.matcher.adaptation import WAVES, Adaptation, waves
 from common.matcher.config import starts_from_cosine
 from common.matcher.features import centred
 from common.nn import layers
 from common.nn.dropout import Dropout, Keys
 from common.nn.layers import Inputs, Sizes
 from common.nn.numerics import Scalar, masked_mean, maximum, unit
-from common.nn.weights import FIXED, Params, apply
+from common.nn.weights import FIXED, Params, added_field, apply
 
-WAVES = 8  # The cosines over the video's length that a sentence's usual place is made of.
 # Adam's steps have one size, so weights that start small, before a cosine, learn sooner.
 START = 0.3
 REACH = 8  # Clips on each side whose cosine may count for a clip.
+TO_LABELS = 20.0  # With this, some fifty steps take the regressions most of the way.
 LEAST_VARIANCE = 1e-8  # Of a sentence's cosines with a video's clips, which may all be the same.
 
 
 class Cosines(NamedTuple):
-    """`spread` is the deviation of a sentence's cosines over the clips."""
+    """`spread` is the deviation of a sentence's cosines over the clips, and `place` is in those."""
 
     values: Float[Array, "batch sentences clips"]
     spread: Float[Array, "batch sentences 1"]
+    place: Float[Array, "batch sentences clips"] | None = None
+
+    @property
+    def scores(self) -> Float[Array, "batch sentences clips"]:
+        scaled = self.values / self.spread
+        return scaled if self.place is None else scaled + self.place
 
 
 class Cosine(nn.Module):
     """The cosine of a sentence's own vector with each clip's features, and small changes to it.
 
-    It learns which words matter, and how the cosine runs before and after a moment. Every weight
-    starts at 0, where this is the plain cosine. `trust` scales them all.
+    It learns which words matter, and how the cosine runs before and after a moment, and `trust`
+    scales both. Every weight starts at 0, where this is the cosine of the run's `Adaptation`, or
+    the plain one.
     """
 
     has_sentence_vector: bool  # As the first token. Otherwise the sentence is its words' mean.
+    has_regressions: bool = added_field(False)
 
     @nn.compact
     def __call__(self, inputs: Inputs, trust: Scalar) -> Cosines:
@@ -52,14 +60,29 @@ class Cosine(nn.Module):
         words = unit(words)
         weight = nn.Dense(1, kernel_init=nn.initializers.zeros, name="word_weight")(words)
         sentence = unit(unit(given) + trust * masked_mean(4 * weight * words, mask, -2))
-        cosine = jnp.matmul(sentence, unit(inputs.clips).mT, precision="highest")
+        clips, place = unit(inputs.clips), None
+        if adapted := self._adaptation():
+            with jax.default_matmul_precision("highest"):
+                clips, sentence = adapted.clips(clips), adapted.sentences(sentence)
+                place = adapted.places(sentence, clips.shape[1])
+                sentence = adapted.with_look(sentence)
+        cosine = jnp.matmul(sentence, clips.mT, precision="highest")
 
         mean, count = cosine.mean(axis=-1, keepdims=True), cosine.shape[-1]
         taps = trust * self.param("taps", nn.initializers.zeros, (2 * REACH + 1,))
         padded = jnp.pad(cosine - mean, ((0, 0), (0, 0), (REACH, REACH)))
         around = sum(tap * padded[..., n : n + count] for n, tap in enumerate(taps))
         spread = jnp.sqrt(cosine.var(axis=-1, keepdims=True) + LEAST_VARIANCE)
-        return Cosines(cosine + around, spread)
+        return Cosines(cosine + around, spread, place)
+
+    def _adaptation(self) -> Adaptation | None:
+        """Training moves the regressions from their fit without labels to that with them."""
+        fitted = self.get_variable(FIXED, "adaptation", {})
+        if self.has_regressions:
+            share = jnp.tanh(TO_LABELS * self.param("to_labels", nn.initializers.zeros, ()))
+            labelled = self.get_variable(FIXED, "labelled", {})
+            fitted = fitted | {n: fitted[n] + share * (x - fitted[n]) for n, x in labelled.items()}
+        return Adaptation(**fitted) if fitted else None
 
 
 class Matched(NamedTuple):
@@ -86,7 +109,7 @@ class Matched(NamedTuple):
         """`scale` sharpens the whole match of a model that starts from the cosine."""
         if self.cosine is None:
             return self.learned(tau) + self.place
-        return scale * (self.learned(tau) + self.cosine.values / self.cosine.spread) + self.place
+        return scale * (self.learned(tau) + self.cosine.scores) + self.place
 
 
 class Matcher(nn.Module):
@@ -108,7 +131,8 @@ class Matcher(nn.Module):
         sizes, settings = Sizes.from_config(config, devices), config.matching
         if starts_from_cosine(config):
             has_sentence_vector = bool(config.data.text_features or config.data.text_encoder)
-            more.setdefault("cosine", Cosine(has_sentence_vector))
+            regress = bool(settings.get("regression"))  # A program's own config may lack it.
+            more.setdefault("cosine", Cosine(has_sentence_vector, has_regressions=regress))
         return cls(sizes, vocabulary_size, settings.centring, settings.position, **more)
 
     @nn.compact
@@ -145,9 +169,8 @@ class Matcher(nn.Module):
 
         place = jnp.zeros((*sentences.shape[:2], count))
         if self.position:
-            waves = np.cos(np.pi * np.arange(1, WAVES + 1)[:, None] * spans.clip_centres(count))
             heights = nn.Dense(WAVES, kernel_init=nn.initializers.zeros, name="place")(sentences)
-            place = heights @ (waves / START).astype(np.float32)
+            place = heights @ (waves(count) / START).astype(np.float32)
         stretch = nn.Dense(1, kernel_init=nn.initializers.zeros, name="stretch")(sentences)
         log_length_ratio = (stretch / START)[..., 0]
         if self.cosine is None:

@@ -13,20 +13,21 @@ from common.batching.feed import Batch, Feed, in_batches
 from common.batching.paragraphs import ABSENT, Paragraphs
 from common.data.types import ROW_SENTENCES, Dataset, Split, durations
 from common.fields import Fields
-from common.matcher import long_videos
-from common.matcher.config import check_data, from_data, starts_from_cosine
+from common.matcher import closed_form, long_videos
+from common.matcher.config import HALF_TRUSTED, check_data, from_data, starts_from_cosine, trust
 from common.matcher.features import usual_clip
 from common.matcher.model import Matcher, make_model
-from common.matcher.objective import Label, Matching
+from common.matcher.objective import Label, Matching, clip_targets
+from common.matcher.presence import Calibration
 from common.matcher.prior import FINEST, USUAL, Prior, window_fractions
+from common.messages import log
 from common.nn.weights import Params
 from common.scoring.predictions import Located
 from common.training import prediction
 from common.training.method import Recipe
 from common.training.run import Labels, Run, Task
 
-HALF_TRUSTED = 150  # With this many labelled sentences, an answer goes halfway to what they teach.
-HALF_FITTED = 10  # Likewise for the spans that fit a prior.
+HALF_FITTED = 10  # With this many spans, the prior goes halfway to their own.
 LEAST_ROOM = 0.1  # Of an even share of the video, for points that nearly coincide.
 
 
@@ -61,10 +62,6 @@ def make_recipe(
 
 def windows(config: ConfigDict) -> Float[np.ndarray, "windows 2"]:
     return window_fractions(config.data.num_clips)
-
-
-def trust(labels: float, half: float = HALF_TRUSTED) -> float:
-    return labels / (labels + half)
 
 
 def tempered(config: ConfigDict, prior: Prior, weight: float) -> Prior:
@@ -128,6 +125,37 @@ def make_labels(
     }
 
 
+def adapt(
+    config: ConfigDict, dataset: Dataset, given: long_videos.Labelled, prior: Prior
+) -> Params:
+    """What `Cosine` reads. The untrained model has only `adaptation`, which no label changes."""
+    settings = config.matching
+    start = closed_form.whitening(dataset, float(settings.whitening))
+    fitted: Params = {"adaptation": start._asdict()}
+    if settings.whitening and (calibration := Calibration.fit(start, dataset)):
+        fitted["presence"] = calibration.stored()
+    if not settings.regression:
+        return fitted
+    labels = make_labels(*given, prior, closed_form.SIGMA, settings.limits)
+    targets = np.array(clip_targets(labels["label"], labels["extent"], config.data.num_clips))
+    targets[(labels["label"] == Label.NONE) | (not config.train.epochs)] = np.nan
+    guessed, labelled = closed_form.regressions(start, dataset, targets, settings.regression)
+    return fitted | {"adaptation": start._asdict() | guessed, "labelled": labelled}
+
+
+def say_how_far_labels_count(labels: int) -> None:
+    share = trust(labels)
+    said = (
+        f"Labelled sentences: {labels:,}. Answers go {share:.0%} of the way from the untrained "
+        "model to what they teach"
+    )
+    if labels >= HALF_TRUSTED:
+        log.info(f"{said}.")
+    else:
+        little = ", so most stay as they were, even for those sentences" if share < 0.2 else ""
+        log.warning(f"{said}{little}. Halfway takes {HALF_TRUSTED}.")
+
+
 def make_task(
     config: ConfigDict,
     feed: Feed,
@@ -162,6 +190,10 @@ def make_task(
     if starts_from_cosine(config):
         has_label = ~np.isnan(span[:, 0]) | ~np.isnan(point)
         fixed["trust"] = np.float32(trust(has_label.sum()))
+        if config.train.epochs:
+            say_how_far_labels_count(has_label.sum())
+        if settings.whitening or settings.regression:
+            fixed["cosine"] = adapt(config, feed.dataset, given, prior)
     return Task(
         Matching(model or make_model(config, len(feed.dataset.lexicon.words), feed.layout.devices)),
         {**hyper, "teacher_decay": settings.averaging},

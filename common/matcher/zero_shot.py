@@ -6,6 +6,7 @@ from jaxtyping import Float
 
 from common.data import sections
 from common.matcher import decoding, features, long_videos
+from common.matcher.adaptation import unit
 from common.matcher.config import UNTRAINED
 from common.matcher.model import LEAST_VARIANCE
 from common.matcher.prior import USUAL, long_window_clips
@@ -19,17 +20,17 @@ def locate(
     duration: float,
     sentences: Float[np.ndarray, "sentences dim"],
 ) -> Located:
-    """What the matcher answers before training. A long video is read at its own rate."""
+    """What the matcher answers with no training set. A long video is read at its own rate."""
     seconds = sections.choose_clip_seconds(np.array([duration]), np.array([len(rows)]), NUM_CLIPS)
     count = sections.clip_count(duration, len(rows), seconds, NUM_CLIPS)
-    clips = _unit(sections.at_rate([rows], count))
+    clips = unit(sections.at_rate([rows], count))
     starts = sections.starts(count, NUM_CLIPS)
-    changes = [_changes(clips[start : start + NUM_CLIPS]) for start in starts]
-    change = long_videos.joined_changes(np.array(changes), count)
+    each = [changes(clips[start : start + NUM_CLIPS]) for start in starts]
+    change = long_videos.joined_changes(np.array(each), count)
     windows = long_window_clips(count)
     log_prior = USUAL.log_weights(windows, NUM_CLIPS, duration * NUM_CLIPS / count, 0.0, np)
     found = []
-    for whole in _unit(sentences) @ clips.T:
+    for whole in unit(sentences) @ clips.T:
         cosine = sections.cut(whole, NUM_CLIPS)
         spread = np.sqrt(cosine.var(axis=-1).mean() + LEAST_VARIANCE)
         logits = UNTRAINED["cosine"] * long_videos.joined(cosine, count) / spread
@@ -38,15 +39,10 @@ def locate(
     return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
-def _unit(vectors: Float[np.ndarray, "n dim"], margin: float = 1e-24) -> Float[np.ndarray, "n dim"]:
-    vectors = np.asarray(vectors, np.float32)
-    return vectors / np.sqrt(np.vecdot(vectors, vectors) + margin)[:, None]
-
-
-def _changes(section: Float[np.ndarray, "clips dim"]) -> Float[np.ndarray, "clips+1"]:
+def changes(section: Float[np.ndarray, "clips dim"]) -> Float[np.ndarray, "clips+1"]:
     """A fast form of `features.change_points` of the centred clips: sums in place of products."""
     reach = max(1, round(features.CHANGE_REACH * len(section)))
-    centred = _unit(section - section.mean(axis=0), features.STILL)
+    centred = unit(section - section.mean(axis=0), features.STILL)
     sums = np.zeros((len(section) + reach - 1, section.shape[1]), np.float32)
     for shift in range(reach):
         sums[shift : shift + len(section)] += centred

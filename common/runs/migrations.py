@@ -60,12 +60,14 @@ def recipe_info(record: Mapping[str, Any]) -> RecipeInfo:
 def _changed(stored: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """The recipe's new fields whose defaults would change a run, if `stored` is from before them.
 
-    A user's recipe is taken to extend the default one.
+    Each table has those that came together. A user's recipe is taken to extend the default one.
     """
-    method, tables = stored.get("method"), _FORMAT_1["changed_fields"]
+    method = stored.get("method")
     key = f"{method}/{stored.get('recipe')}"
-    changed = tables.get(key if key in _FORMAT_1["recipes"] else f"{method}/{DEFAULT_RECIPE}", {})
-    return {} if changed.keys() <= stored.keys() else {n: flatten(x) for n, x in changed.items()}
+    key = key if key in _FORMAT_1["recipes"] else f"{method}/{DEFAULT_RECIPE}"
+    tables = (by_recipe.get(key, {}) for by_recipe in _FORMAT_1["changed_fields"])
+    newer = [table for table in tables if not table.keys() <= stored.keys()]
+    return {name: flatten(x) for table in newer for name, x in table.items()}
 
 
 def implied(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,6 +26,14 @@ TEXT_FEATURE_NAMES = ("last_hidden_state", "token", "features")
 SENTENCE_VECTOR = "pooler_output"
 
 
+def sentence_vectors(
+    tokens: Int[np.ndarray, "queries words"], lexicon: Lexicon
+) -> Float[np.ndarray, "queries dim"]:
+    """In a shared space: a query's first token or, with word vectors, the sum of its words'."""
+    assert lexicon.vectors is not None
+    return lexicon.vectors[tokens].sum(axis=1) if lexicon.words else lexicon.vectors[tokens[:, 0]]
+
+
 def from_files(
     paths: Sequence[Path], max_words: int, dim: int, pooled: bool = False
 ) -> tuple[Int[np.ndarray, "queries words"], Lexicon]:
