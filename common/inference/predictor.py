@@ -143,7 +143,7 @@ class Predictor:
             rows = np.concatenate(list(encoder.encode(stills.keeping(video.frames()))))
         extractor = Extractor(towers.name, towers.digest, fps, version)
         opened = self.video_of(path.stem, video.extent.duration, [rows], extractor)
-        return dataclasses.replace(opened, stills=stills)
+        return dataclasses.replace(opened, stills=stills, path=path)
 
     def answer(
         self, video: "Video", queries: Sequence[str], query_features: Sequence[PathLike] = ()
@@ -285,6 +285,7 @@ class Video:
     stills: Stills | None = None
     rows: Float[np.ndarray, "rows dim"] = dataclasses.field(default=None, repr=False)  # type: ignore[arg-type]
     extractor: Extractor | None = None  # What made the rows, where that is known.
+    path: Path | None = None  # The video file, where one was opened.
 
     def __post_init__(self) -> None:
         if self.rows is None:

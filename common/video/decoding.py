@@ -146,7 +146,7 @@ def frames_at(
         decoded = decoder.frames(Clock(container).packets())
         if (shown := next(decoded, None)) is None:
             raise InputError("has no frame that can be decoded")
-        matrix, coming = _display_matrix(shown), next(decoded, None)
+        matrix, coming = display_matrix(shown), next(decoded, None)
         for second in seconds:
             while coming is not None and timestamp(coming) <= extent.origin + second + 1e-6:
                 shown, coming = coming, next(decoded, None)
@@ -163,7 +163,7 @@ def upright(frame: Frame, matrix: Int[np.ndarray, "2 2"]) -> Frame:
     return np.ascontiguousarray(frame[::down, ::across])
 
 
-def _display_matrix(frame: av.VideoFrame) -> Int[np.ndarray, "2 2"]:
+def display_matrix(frame: av.VideoFrame) -> Int[np.ndarray, "2 2"]:
     stored = frame.side_data.get("DISPLAYMATRIX")
     if stored is None:
         return np.eye(2, dtype=int)

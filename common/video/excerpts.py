@@ -18,6 +18,7 @@ from common.video.clock import Clock, shown_at
 
 LEAD_SECONDS = 1.0  # Decoded before the start, as a sound's decoder needs what came earlier.
 DRIFT_SECONDS = 0.03  # Sound whose timestamps are within this of going straight on does so.
+KEYFRAME_SECONDS = 30.0  # How far back a keyframe is looked for, where seeking does not find one.
 INSTANT = 1e-4  # Times closer than this are one.
 RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)  # Those of AAC.
 
@@ -45,6 +46,22 @@ def pictures(
                 since = second
             shown = frame
         yield since, shown
+
+
+def picture_at(path: Path, second: float, duration: float) -> av.VideoFrame:
+    """The frame that is on screen at `second`, in a video that was measured to last `duration`."""
+    with decoding.opened(path) as (container, video):
+        clock = Clock(container)
+        packets = _packets_by_seeking(container, clock, video, second, duration)
+        shown = None
+        for frame in decoding.Decoder(container, video).frames(packets) if packets else ():
+            if shown is not None and decoding.timestamp(frame) > clock.origin + second + INSTANT:
+                break
+            shown = frame
+    if shown is not None:
+        return shown
+    with contextlib.closing(pictures(path, second, second + 2 * INSTANT)) as frames:
+        return next(frames)[1]
 
 
 def sound_format(path: Path) -> tuple[int, str] | None:
@@ -130,21 +147,48 @@ def _packets_for(
     The file's first packet goes ahead of them. It names the encoder, without which FFmpeg decodes
     the files of some old ones as noise.
     """
-
-    def own(clock: Clock) -> Iterator[av.Packet]:
-        return (packet for packet in clock.packets() if packet.stream_index == video.index)
-
-    packets = own(clock)
+    packets = _own(clock, video)
     first = list(itertools.islice(packets, 1))
     if _seek(container, clock.origin, second):
-        packets = own(Clock(container))
+        packets = _own(Clock(container), video)
+    return itertools.chain(first, _from_keyframes(packets, clock.origin + second), packets)
+
+
+def _packets_by_seeking(
+    container: InputContainer, clock: Clock, video: VideoStream, second: float, duration: float
+) -> Iterator[av.Packet] | None:
+    """`_packets_for` in any format, or None where the file must be read from its start.
+
+    A clock that has jumped gives another `duration` than the file states.
+    """
+    stated = (container.duration or 0) / av.time_base
+    lead = KEYFRAME_SECONDS if clock.may_jump else LEAD_SECONDS
+    if second <= lead or abs(stated - duration) > decoding.SHORT_SECONDS:
+        return None
+    first, until = list(itertools.islice(_own(clock, video), 1)), clock.origin + second
+    with contextlib.suppress(av.FFmpegError):
+        container.seek(int((until - lead) * av.time_base))
+        packets = container.demux(video)  # A `Clock` would take the seek for a jump.
+        read = _from_keyframes(packets, until)
+        near = list(itertools.dropwhile(lambda packet: not packet.is_keyframe, read))
+        if near and (shown_at(near[0]) or 0) <= until:
+            return itertools.chain(first, near, packets)
+    return None
+
+
+def _own(clock: Clock, video: VideoStream) -> Iterator[av.Packet]:
+    return (packet for packet in clock.packets() if packet.stream_index == video.index)
+
+
+def _from_keyframes(packets: Iterator[av.Packet], until: float) -> list[av.Packet]:
+    """Reads to the first that is shown after `until`, and keeps them from two keyframes back."""
     earlier: list[av.Packet] = []
     latest: list[av.Packet] = []
     for packet in packets:
-        if (shown := shown_at(packet)) is not None and shown > clock.origin + second:
+        if (shown := shown_at(packet)) is not None and shown > until:
             latest.append(packet)
             break
         if packet.is_keyframe:
             earlier, latest = latest, []
         latest.append(packet)
-    return itertools.chain(first, earlier, latest, packets)
+    return earlier + latest

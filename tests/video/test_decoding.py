@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from common.video import stills
+from common.video import excerpts, stills
 from common.video.decoding import Sampled
 from tests.data.folders import refusal, write
 from tests.video import films
@@ -92,3 +92,49 @@ def test_stills_are_few_and_small_and_found_by_time(monkeypatch):
     assert len(list(kept.keeping(frames))) == 100
     assert [kept.at(second)[0, 0, 0] for second in (0, 59, 67, 200)] == [0, 30, 30, 90]
     assert kept.at(0).shape == (stills.SIDE, stills.SIDE // 2, 3)
+
+
+def counting(path, seconds, **options):
+    """Five frames a second, each of another grey than those near it."""
+    greys = [films.plain((20 + 13 * (n % 17),) * 3) for n in range(5 * seconds)]
+    return films.write(path, [(grey, 0.2) for grey in greys], **options)
+
+
+def assert_stills_are_the_extracted_frames(path, first=0):
+    video = Sampled.of(path, 0.13)
+    read = stills.Stills.of_file(path, video.extent.duration)
+    for number, frame in list(enumerate(video.decoded()))[first:]:
+        np.testing.assert_array_equal(read.at(video.second(number)), frame)
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((f"a.{kind}", {}) for kind in ("mp4", "mkv", "webm", "avi", "mpg", "flv", "wmv")),
+        ("late.ts", {"start": 100}),
+        ("late.mkv", {"start": 100}),
+        ("no length in its header.webm", {"live": "1"}),
+        ("upright.mp4", {"matrix": [[0, 1], [-1, 0]]}),
+    ],
+)
+def test_a_files_stills_are_the_frames_that_extraction_sees(tmp_path, name, options):
+    read = assert_stills_are_the_extracted_frames(counting(tmp_path / name, 70, **options))
+    assert read.at(-1).mean() == pytest.approx(20, abs=4)
+    assert read.at(1000).mean() == pytest.approx(20 + 13 * (349 % 17), abs=4)
+
+
+def test_a_joined_files_stills_are_on_its_one_clock(tmp_path):
+    parts = [counting(tmp_path / f"{seconds}.ts", seconds).read_bytes() for seconds in (41, 50)]
+    assert_stills_are_the_extracted_frames(write(tmp_path / "joined.ts", b"".join(parts)))
+
+
+@pytest.mark.parametrize("kind", ["mp4", "mkv", "webm", "avi", "ts"])
+def test_a_late_still_is_found_by_seeking(tmp_path, monkeypatch, kind):
+    monkeypatch.delattr(excerpts, "pictures")  # It reads all but MP4 from the start.
+    path = counting(tmp_path / f"a.{kind}", 70)
+    assert_stills_are_the_extracted_frames(path, first=7)
+    small = stills.Stills.of_file(path, 70, side=24)
+    assert small.at(60).shape == (16, 24, 3)
+    path.unlink()
+    assert f"a.{kind}" in refusal(small.at, 61)
