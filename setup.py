@@ -51,6 +51,7 @@ setup(
         "pillow>=9.1",
         "platformdirs",
         "requests",
+        "rich",
         "safetensors>=0.4",
         "scipy>=1.11",
         "sqlalchemy>=2",

@@ -8,6 +8,7 @@ from common.data.types import Dataset
 from common.errors import InputError, Interrupted, TrainingError
 from common.fields import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SHARE, UP_TO_ONE, Fields, one_of
 from common.inference.exports import export
+from common.inference.page import write_page
 from common.inference.predictor import Predictor, open_model
 from common.inference.searching import VideoFolder
 from common.nn.dropout import Dropout
@@ -82,4 +83,5 @@ __all__ = [
     "sentence_recipe",
     "train_and_evaluate",
     "validation",
+    "write_page",
 ]

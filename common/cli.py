@@ -49,7 +49,7 @@ MODES = {
     "predict": (
         "Finds each query's moment in one video, with a trained model or without one.",
         [
-            '--video=clip.mp4 --query="opens a door" --plot=answer.png',
+            '--video=clip.mp4 --query="opens a door" --page=answer.html',
             "--workdir=runs/{prefix}custom \\\n"
             '      --features=clip.npy --duration=31.5 --query="opens a door"',
         ],
@@ -72,7 +72,10 @@ OUT = {
     "eval": "the folder for an exported model's figures (default: runs/NAME-CHECKSUM)",
     "export": "the file to export to (default: model.safetensors in --workdir)",
 }
-PREDICT = ("video", "features", "duration", "query", "query_features", "plot", "video_model")
+PREDICT = (
+    *("video", "features", "duration", "query", "query_features", "video_model"),
+    *("format", "page", "plot"),
+)
 
 
 def main(
@@ -160,6 +163,8 @@ def _add_flags(parser: Parser, modes: Sequence[str]) -> None:
             default=[],
             help="one for each --query, where the run used data.text_features; or with no run",
         )
+        add("--format", choices=("table", "json"), help="default: a table only on a terminal")
+        add("--page", type=_path, help="an .html file that gets the answers, to look at and play")
         add("--plot", type=_path, help="draws the answers' timeline, as .png, .jpg, .svg or .pdf")
         add("--video_model", help="where the run's image model is now; with no run, any SigLIP")
     if "export" in modes:
@@ -304,8 +309,10 @@ def _export(method: Method | None, flags: Flags, overrides: Overrides) -> None:
 
 
 def _predict(method: Method | None, flags: Flags, overrides: Overrides) -> None:
+    from common.inference import page, table
     from common.inference.predictor import Predictor
     from common.inference.querying import check_queries
+    from common.reports.escaping import printable
 
     if (flags.video is None) == (flags.features is None):
         raise InputError("predict needs either --video, or --features and --duration")
@@ -317,6 +324,8 @@ def _predict(method: Method | None, flags: Flags, overrides: Overrides) -> None:
         from common.inference import plot  # matplotlib is slow to import.
 
         plot.check(flags.plot, len(flags.query))
+    if flags.page:
+        page.check(flags.page, [flags.video, flags.features, flags.workdir, *flags.query_features])
     model = Predictor(method, flags.model, overrides, flags.video_model)
     model.check_query_features(len(flags.query), flags.query_features)
     if flags.workdir is None:
@@ -326,7 +335,14 @@ def _predict(method: Method | None, flags: Flags, overrides: Overrides) -> None:
     else:
         video = model.open_features(flags.features, flags.duration)
     answers = video.locate_all(flags.query, flags.query_features)
-    print(*(answer.line for answer in answers), sep="\n")
+    if has_table := table.is_wanted(flags.format):
+        table.show(table.render([[answer] for answer in answers]))
+    else:
+        table.show("\n".join(answer.line for answer in answers))
+    table.show_notes(answers, has_table, video.extractor is not None)
+    if flags.page:
+        page.write_page(flags.page, video, answers)
+        log.info(printable(f"The page is {flags.page}"))
     if flags.plot:
         video.plot(answers, flags.plot)
 

@@ -1,10 +1,10 @@
 """Finds each sentence's moments in a folder of videos, with a trained model or without one.
 
-For each query it prints a line of the prediction format for each of the best videos, best first.
+For each query it lists the best videos, best first: as a table on a terminal, and otherwise as
+lines of the prediction format.
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ EXAMPLES = """\
 
 examples:
   cotel search my_videos --query="opens the fridge"
-  cotel search my_videos --query="opens the fridge" --top=3 --clips=found
+  cotel search my_videos --query="opens the fridge" --top=3 --clips=found --page=found.html
   cotel search my_videos --query="opens the fridge" --workdir=runs/custom
 """
 WEAKER = {
@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     # These import JAX, which --help does without.
-    from common.inference import predictor, querying, searching
+    from common.inference import display, page, predictor, querying, searching, table
+    from common.reports.escaping import printable
     from common.video import listing
 
     # Extracting may take hours, so the flags are checked first.
@@ -47,6 +48,10 @@ def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     if flags.clips:
         has_videos = bool(listing.sort_files(flags.folder).videos)
         searching.check_clips(flags.folder, flags.clips, has_videos)
+    elif flags.all_clips:
+        raise InputError("--all_clips goes with --clips, the folder to save them in")
+    if flags.page:
+        page.check(flags.page, [flags.workdir, *flags.query_features])
     model = predictor.open_model(flags.workdir, flags.video_model, overrides)
     model.check_query_features(len(flags.query), flags.query_features)
 
@@ -57,15 +62,39 @@ def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
             f"with these features. Videos are ranked by {weaker}"
         )
     files = flags.query_features or [None] * len(flags.query)
-    try:
-        for qid, (query, file) in enumerate(zip(flags.query, files, strict=True)):
-            best = folder.search(query, top, file)
-            if best[0].answer.present is False:
-                log.info(f"None of the videos seems to show {query!r}. The nearest follow.")
-            for found in best:
-                print(folder.line(found, qid, flags.clips), flush=True)
-    except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    has_table, is_read = table.is_wanted(flags.format), True
+    hits: list[searching.Found] = []
+    saved = skipped = 0
+    for qid, (query, file) in enumerate(zip(flags.query, files, strict=True)):
+        best = folder.search(query, top, file)
+        hits += best
+        if all(found.answer.present is False for found in best):
+            absent = f'"{printable(query)}" is {display.VERDICTS[False]}'
+            log.info(f"{absent}, in any of the videos. The nearest follow.")
+        if has_table:
+            is_read &= table.show(table.render([[found.answer for found in best]]))
+        for rank, found in enumerate(best, 1):
+            clips = []
+            if flags.clips and found.answer.present is False and not flags.all_clips:
+                skipped += 1
+            elif flags.clips:
+                clips = folder.try_clips(found, flags.clips, rank)
+            saved += len(clips)
+            if not has_table:
+                is_read &= table.show(found.line(qid, clips))
+        if not (is_read or flags.page or flags.clips):
+            break
+    table.show_notes([hit.answer for hit in hits], has_table, folder.extractor is not None)
+    if saved:
+        log.info(printable(f"Clips in {flags.clips}: {saved:,}"))
+    if skipped:
+        log.info(
+            f"Answers that got no clip, as they are {display.VERDICTS[False]}: {skipped:,}. "
+            "--all_clips saves them too"
+        )
+    if flags.page:
+        page.write_page(flags.page, folder, hits)
+        log.info(printable(f"The page is {flags.page}"))
     if folder.left_out:
         raise InputError(searching.describe_left_out(folder.left_out))
 
@@ -80,7 +109,10 @@ def _parser() -> Parser:
     add("--query", action="append", required=True, help="a sentence; repeat the flag for more")
     add("--top", type=int, help="videos for each query (default: 5)")
     add("--workdir", help="a run, or an exported model's file or hub name (default: untrained)")
-    add("--clips", type=path, help="a folder that gets each line's best window as an .mp4")
+    add("--format", choices=("table", "json"), help="default: a table only on a terminal")
+    add("--page", type=path, help="an .html file that gets the answers, to look at and play")
+    add("--clips", type=path, help="a folder that gets each moment as an .mp4")
+    add("--all_clips", action="store_true", help="also of answers that are probably not there")
     add(
         "--features",
         "--out",

@@ -43,6 +43,7 @@ def demo(**changes):
             f"predict --query=sits --{flag}=URL"
             for flag in ("workdir", "video", "features", "query_features", "plot", "video_model")
         ),
+        "predict --query=sits --page=URL",
         "sweep --config=URL",
         "sweep --config=configs/sweeps/demo.py --workdir=URL",
         "sweep --config=configs/sweeps/demo.py --base=URL",
@@ -50,7 +51,7 @@ def demo(**changes):
         "extract URL --out=features",
         "extract . --out=URL",
         "search URL --query=sits",
-        *(f"search . --query=sits --{flag}=URL" for flag in ("clips", "features")),
+        *(f"search . --query=sits --{flag}=URL" for flag in ("clips", "features", "page")),
         "label URL --query=sits",
         *(f"label . --{flag}=URL" for flag in ("sentences", "out", "workdir", "features")),
         "extract . --out=features --model=URL",
@@ -109,6 +110,8 @@ CALLS = {
     "VideoFolder": api.VideoFolder,
     "VideoFolder(features)": lambda url: api.VideoFolder(".", features=url),
     "save_clip": lambda url: api.VideoFolder.save_clip(None, None, url),
+    "save_clips": lambda url: api.VideoFolder.save_clips(None, None, url),
+    "write_page": lambda url: api.write_page(url, video(), []),
     "load_dataset": lambda url: api.load_dataset(demo(**{"data.cache_dir": url}).data),
     "read_memory": api.read_memory,
     "score": lambda url: evaluate.evaluate(url, url),

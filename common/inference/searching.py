@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ from common.data.ids import composed
 from common.data.types import MAX_SECONDS, Extractor
 from common.errors import InputError
 from common.inference.answers import Answer
+from common.inference.display import moments_of
 from common.inference.predictor import (
     EncodedQueries,
     PathLike,
@@ -31,6 +32,7 @@ from common.inference.presence import Index
 from common.messages import log
 from common.paths import refuse_urls
 from common.pretrained.encoders import DEFAULT_FPS
+from common.reports.escaping import printable
 from common.runtime.files import walk
 from common.video import listing
 
@@ -63,6 +65,16 @@ class Found(NamedTuple):
     answer: Answer
     video: Path | None
 
+    def line(self, qid: int, clips: Sequence[Path] = ()) -> str:
+        """In the prediction format. `clips` are those of its moments."""
+        paths: dict[str, object] = {"video": str(self.video)} if self.video else {}
+        if clips:
+            paths["clip"] = str(clips[0])
+        if clips[1:]:
+            paths["clips"] = list(map(str, clips))
+        example = dataclasses.replace(self.answer.example, qid=qid)
+        return dataclasses.replace(self.answer, example=example).line_with(**paths)
+
 
 class VideoFolder:
     """A folder of videos or features, read once for any number of queries.
@@ -85,7 +97,7 @@ class VideoFolder:
             raise InputError(f"--fps is {fps:g}, and must be above 0")
         self.features = Path(features).expanduser() if features else features_folder(self.folder)
         listed = survey(self.folder, self.features, self._model, fps)
-        self._extractor, self.left_out = listed.extractor, listed.left_out
+        self.extractor, self.left_out = listed.extractor, listed.left_out
         self._at_another_rate: list[str] = []
         self._width, self._entries, self._index = self._load(listed.entries)
         if other := self._at_another_rate:
@@ -105,7 +117,7 @@ class VideoFolder:
         """The `top` videos in which `query` is most present, best first."""
         check_top(top)
         files = [] if query_features is None else [query_features]
-        encoded = self._model.read([query], files, self._extractor)
+        encoded = self._model.read([query], files, self.extractor)
         numbers, wanted = list(range(len(self))), len(self)
         if encoded.vectors is not None:  # Otherwise each video must be answered, to rank it.
             if self._model.place is None:
@@ -119,29 +131,40 @@ class VideoFolder:
         return sorted(found, key=lambda each: -(each.answer.presence or 0))[:top]
 
     def save_clip(self, found: Found, folder: PathLike) -> Path:
-        """Saves the best window with its sound, and returns the file's path."""
+        """Saves the best moment with its sound, and returns the file's path."""
         refuse_urls({"folder": folder})
-        folder = Path(folder).expanduser()
+        return next(self._cut(found, Path(folder).expanduser(), None))
+
+    def save_clips(self, found: Found, folder: PathLike, rank: int | None = None) -> list[Path]:
+        """Saves every moment, best first. A `rank` goes into the files' names."""
+        refuse_urls({"folder": folder})
+        return list(self._cut(found, Path(folder).expanduser(), rank))
+
+    def try_clips(self, found: Found, folder: Path, rank: int | None = None) -> list[Path]:
+        """As many of `save_clips` as can be cut. A video that fails is noted in `left_out`."""
+        saved = []
+        if found.video:
+            try:
+                for clip in self._cut(found, folder, rank):
+                    saved.append(clip)
+            except InputError as error:
+                self.left_out[found.video] = f"gave no clip ({error})"
+        return saved
+
+    def line(self, found: Found, qid: int, clips: Path | None) -> str:
+        """`found` in the prediction format. With `clips`, its moments are also saved there."""
+        refuse_urls({"folder": clips})
+        return found.line(qid, self.try_clips(found, Path(clips).expanduser()) if clips else ())
+
+    def _cut(self, found: Found, folder: Path, rank: int | None) -> Iterator[Path]:
         check_clips(self.folder, folder, found.video is not None)
         from common.video import cutting  # It needs the video extra.
 
         assert found.video
-        start, end, _ = found.answer.windows[0]
+        query = found.answer.example.query
         is_searched = not self._subfolders.isdisjoint([folder.resolve(), *folder.resolve().parents])
-        return cutting.save(
-            found.video, start, end, folder, found.answer.example.query, is_searched
-        )
-
-    def line(self, found: Found, qid: int, clips: Path | None) -> str:
-        """What the command prints for `found`. With `clips`, its window is also saved there."""
-        paths = {"video": str(found.video)} if found.video else {}
-        if clips and found.video:
-            try:
-                paths["clip"] = str(self.save_clip(found, clips))
-            except InputError as error:
-                self.left_out[found.video] = f"gave no clip ({error})"
-        example = dataclasses.replace(found.answer.example, qid=qid)
-        return dataclasses.replace(found.answer, example=example).line_with(**paths)
+        for start, end, _ in moments_of(found.answer):
+            yield cutting.save(found.video, start, end, folder, query, is_searched, rank)
 
     @functools.cached_property
     def _subfolders(self) -> set[Path]:
@@ -176,13 +199,13 @@ class VideoFolder:
 
     def _rows(self, entry: Entry) -> Float[np.ndarray, "rows dim"]:
         rows = arrays.checked_matrix(arrays.load_array(entry.features, FEATURE_NAMES))
-        if self._extractor and entry.duration:
-            extraction.check_rows(len(rows), entry.duration, self._extractor.fps)
+        if self.extractor and entry.duration:
+            extraction.check_rows(len(rows), entry.duration, self.extractor.fps)
         return rows
 
     def _leave_out(self, entry: Entry, cause: str) -> None:
         if entry.features not in self.left_out:
-            log.warning(f"{entry.features}: left out; it {cause}")
+            log.warning(printable(f"{entry.features}: left out; it {cause}"))
         self.left_out[entry.features] = cause
 
     def _duration(self, entry: Entry, rows: int) -> float:
@@ -215,7 +238,7 @@ class VideoFolder:
         except InputError as error:
             self._leave_out(entry, str(error))
             return None
-        video = self._model.video_of(entry.vid, entry.duration, [rows], self._extractor)
+        video = self._model.video_of(entry.vid, entry.duration, [rows], self.extractor)
         summary = None if query.vectors is None else self._index[number]
         return Found(self._model.answer_read(video, query, summary)[0], entry.video)
 
@@ -313,7 +336,7 @@ def check_clips(searched: Path, folder: Path, has_videos: bool) -> None:
 
 def describe_left_out(left_out: Mapping[Path, str], start: str = "") -> str:
     first = f"; the first {SHOWN}" if len(left_out) > SHOWN else ""
-    causes = [f"{path} {cause}" for path, cause in left_out.items()][:SHOWN]
+    causes = [printable(f"{path} {cause}") for path, cause in left_out.items()][:SHOWN]
     count = f"files left out: {len(left_out):,}{first}"
     return "\n  ".join([f"{start}; {count}" if start else count, *causes])
 

@@ -44,14 +44,21 @@ def check_folder(folder: Path) -> None:
 
 
 def save(
-    source: Path, start: float, end: float, folder: Path, query: str, is_searched: bool = False
+    source: Path,
+    start: float,
+    end: float,
+    folder: Path,
+    query: str,
+    is_searched: bool = False,
+    rank: int | None = None,
 ) -> Path:
     """Returns the clip's path. It replaces no file, and a moment saved before is not cut again.
 
     A `folder` that `is_searched` gets a note of the clip, so that it is not taken for a new video.
     """
     check_folder(folder)
-    stem = f"{_safe_name(query)}_{_safe_name(source.stem)}_{start:.1f}s-{end:.1f}s"
+    place = "" if rank is None else f"_rank{rank}"
+    stem = f"{_safe_name(query)}{place}_{_safe_name(source.stem)}_{start:.1f}s-{end:.1f}s"
     partial = folder / f".{secrets.token_hex(8)}.partial"
     try:
         with Faults() as faults, faults.at(source):

@@ -9,6 +9,7 @@ from matplotlib import font_manager
 
 from common.data.types import Example
 from common.inference import plot
+from common.inference.answers import Answer, Window
 from common.reports import charts, drawing
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -28,7 +29,7 @@ def only_matplotlibs_fonts(monkeypatch):
 )
 def test_a_plot_names_what_no_font_has(tmp_path, suffix, outcome, messages):
     example = Example(0, f"é{IN_STIX}", f"椅子 {IN_STIX} 椅", 4)
-    answer = types.SimpleNamespace(example=example, saliency=np.ones(4), windows=[(0, 1, 1)])
+    answer = Answer(example, (Window(0, 1, 1),), np.ones(4))
     plot.save_timeline(tmp_path / f"a{suffix}", [answer], None)
     (message,) = messages.messages
     assert "these characters: 椅 子. " in message and outcome in message
