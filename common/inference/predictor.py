@@ -122,7 +122,10 @@ class Predictor:
         return self.video_of("video", duration, [rows.astype(np.float32)])
 
     def open_video(self, path: PathLike) -> "Video":
-        """Embeds a video file as the run's training videos were, or else at one frame a second."""
+        """Embeds a video file as the run's training videos were, or else at one frame a second.
+
+        Features that the file has already are used, and new ones are kept in the user's cache.
+        """
         refuse_urls({"the video": path})
         path = Path(path)
         if not self.reads_videos:
@@ -131,18 +134,16 @@ class Predictor:
                 "cannot read --video. Give --features from the extractor that made them, and "
                 "--duration"
             )
-        from common.video.decoding import Sampled  # It needs the video extra.
+        from common.video import decoding, reuse  # They need the video extra.
 
         fps = self.extractor.fps if self.extractor else DEFAULT_FPS
         version = self.extractor.version if self.extractor else extraction.VERSION
-        with Faults() as faults, faults.at(path):
-            video = Sampled.of(path, fps, version)
+        with Faults() as faults, faults.at(path), decoding.opened(path):
+            pass  # What is no video is refused before a model is downloaded.
         towers = self.image_model(None)
-        encoder, stills = towers.frames, Stills(video.count, video.extent.duration)
-        with Faults() as faults, faults.at(path):
-            rows = np.concatenate(list(encoder.encode(stills.keeping(video.frames()))))
         extractor = Extractor(towers.name, towers.digest, fps, version)
-        opened = self.video_of(path.stem, video.extent.duration, [rows], extractor)
+        rows, duration, stills = reuse.features_of(path, extractor, lambda: towers.frames)
+        opened = self.video_of(path.stem, duration, [rows], extractor)
         return dataclasses.replace(opened, stills=stills, path=path)
 
     def answer(

@@ -25,8 +25,9 @@ from common.messages import log
 from common.pretrained import model_files
 from common.pretrained.encoders import Frame, FrameEncoder, Pixels
 from common.runtime import files
+from common.video import reuse
 from common.video.decoding import Sampled, outlasts, rough_duration
-from common.video.listing import content_digest, digest, find_videos
+from common.video.listing import content_digest, digest, find_videos, source_of
 
 Batches = Iterable[Float[np.ndarray, "_ dim"]]
 Videos = Mapping[str, list[Path]]  # By the name of their feature file.
@@ -91,6 +92,13 @@ def _extract(found: Videos, out: Path, model: str, fps: float, version: int) -> 
         record = _record_to_extend(out, Extractor(encoder.name, encoder.digest, fps, version))
         add = stack.enter_context(extraction.extending(out, record))
         expected, _ = _survey(found, out, record.videos, fps)
+        # What `cotel predict` has embedded already.
+        kept = {
+            key: stored
+            for key, frames in expected.items()
+            if frames and (stored := reuse.in_cache(found[key][0], record.extractor))
+        }
+        expected = {key: frames for key, frames in expected.items() if key not in kept}
         if frames := sum(expected.values()):
             log.info(f"Videos to extract: {len(expected):,}, with about {frames:,} frames.")
             encoder.compile()  # Before the estimate's clock starts.
@@ -98,16 +106,23 @@ def _extract(found: Videos, out: Path, model: str, fps: float, version: int) -> 
         readings = _read_ahead((found[key][0] for key in expected), record.extractor, encoder)
         stack.callback(readings.close)
         for number, (key, paths) in enumerate(found.items(), 1):
-            if key not in expected:
-                continue
-            place, reading = f"[{number}/{len(found)}] {paths[0]}", next(readings)
+            place = f"[{number}/{len(found)}] {paths[0]}"
             try:
+                if key in kept:
+                    rows, source = kept.pop(key)
+                    with _writing(out / key, [rows], (len(rows), encoder.dim)):
+                        add(key, source)
+                    new += 1
+                    log.info(f"{place}: {source.duration:.1f} s, from the cache")
+                if key not in expected:
+                    continue
+                reading = next(readings)
                 if _is_finished(paths, out, key, record.videos, fps):
                     continue
                 video = reading.video.result()
                 batches = _reporting(encoder.embed(reading.pixels), video, key, place, estimate)
                 with _writing(out / key, batches, (video.count, encoder.dim)):
-                    add(key, _source(video, reading.stamp))
+                    add(key, source_of(video.path, video.extent.duration, reading.stamp))
                 new += 1
                 size = f"{video.extent.duration:.1f} s, {video.count:,} frames"
                 log.info(f"{place}: {size}{estimate.tell()}")
@@ -217,14 +232,6 @@ def _is_source(path: Path, stamp: str, source: Source) -> bool:
         return content_digest(path, stamp) == source.content
     # An earlier release could record the digest of a whole copy with the length of a part.
     return not outlasts(path, source.duration)
-
-
-def _source(video: Sampled, stamp: str) -> Source:
-    """Of a video that has been read to its end, and had this `stamp` before it was measured."""
-    digests = digest(video.path), content_digest(video.path, stamp)
-    if file_stamp(video.path) != stamp:
-        raise InputError("changed while it was read; try again when it is whole")
-    return Source(video.extent.duration, *digests, stamp)
 
 
 @contextlib.contextmanager

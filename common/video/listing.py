@@ -10,14 +10,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from common.data.features.extraction import Source, file_stamp
 from common.errors import InputError
 from common.messages import log
-from common.runtime.files import walk
+from common.runtime.files import PARTIAL, walk
 
 SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
     *(".mts", ".ogv", ".ts", ".webm", ".wmv"),
 )
+FEATURES = "features"  # The folder, within one of videos, that a search extracts them to.
+# What the commands themselves write: features, records, tasks, pages, plots and unfinished files.
+OWN_SUFFIXES = (".npy", ".json", ".journal", ".xml", ".html", ".png", ".svg", ".pdf", PARTIAL)
 # Names the clips that a search has saved in a folder within the one that it searched.
 SAVED_CLIPS = ".saved_clips"
 HASHED_BYTES = 2**20
@@ -26,7 +30,8 @@ HASHED_BYTES = 2**20
 class Listing(NamedTuple):
     """`videos` are as `find_videos` gives them, and `others` counts each other kind of file.
 
-    `unread` has the cause for each folder or link that may hide more videos.
+    What the commands write is in neither. `unread` has the cause for each folder or link that may
+    hide more videos.
     """
 
     videos: dict[str, list[Path]]
@@ -60,12 +65,11 @@ def sort_files(top: Path) -> Listing:
     for path in sorted(folder / name for folder, names in walk(top, unread) for name in names):
         inner = path.relative_to(top)
         if path.suffix.lower() not in SUFFIXES:
-            others[path.suffix or path.name] += 1
+            if path.suffix.lower() not in OWN_SUFFIXES:
+                others[path.suffix or path.name] += 1
             if not os.access(path, os.F_OK):
                 unread[path] = "leads nowhere that can be read"
-        elif path.parent != top and path.name in clips_in(path.parent):
-            others["saved by --clips"] += 1
-        else:
+        elif path.parent == top or path.name not in clips_in(path.parent):
             found.setdefault(inner.with_suffix(".npy").as_posix(), []).append(path)
     return listed
 
@@ -83,6 +87,14 @@ def content_digest(path: Path, stamp: str) -> str:
     """Of all of a file, which is read once for each `stamp` that it has."""
     with _opened(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def source_of(path: Path, duration: float, stamp: str) -> Source:
+    """Of a video that has been read to its end, and had this `stamp` before it was measured."""
+    digests = digest(path), content_digest(path, stamp)
+    if file_stamp(path) != stamp:
+        raise InputError("changed while it was read; try again when it is whole")
+    return Source(duration, *digests, stamp)
 
 
 @contextlib.contextmanager

@@ -22,7 +22,9 @@ class Stills:
 
     def __init__(self, count: int, duration: float) -> None:
         self._every, self._frame_seconds = math.ceil(count / MOST), duration / count
+        self._count, self._duration = count, duration
         self._kept: list[UInt8[np.ndarray, "height width 3"]] = []
+        self._file: Stills | None = None
 
     @staticmethod
     def of_file(
@@ -38,16 +40,24 @@ class Stills:
                 self._kept.append(_small(frame, SIDE))
             yield frame
 
+    def reading(self, path: Path, version: int) -> "Stills":
+        """In place of `keeping`: the same frames, each read from the file when it is asked for."""
+        self._file = Stills.of_file(path, self._duration, version=version)
+        return self
+
     def at(self, second: float) -> UInt8[np.ndarray, "height width 3"]:
         """The one nearest to `second`."""
         place = round((second / self._frame_seconds - 0.5) / self._every)
+        if self._file:
+            number = min(max(place, 0), (self._count - 1) // self._every) * self._every
+            return self._file.at((number + 0.5) * self._frame_seconds)
         return self._kept[min(max(place, 0), len(self._kept) - 1)]
 
 
 class _OfFile(Stills):
     def __init__(self, path: Path, duration: float, side: int, version: int) -> None:
         super().__init__(1, duration)
-        self._path, self._duration, self._side, self._version = path, duration, side, version
+        self._path, self._side, self._version = path, side, version
         self._cached = functools.lru_cache(MOST)(self._read)
 
     def at(self, second: float) -> UInt8[np.ndarray, "height width 3"]:
