@@ -6,14 +6,18 @@ adds tasks for new sentences and videos, in a further file.
 
 import argparse
 import functools
+import itertools
 import os
 import shlex
+import shutil
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
 from common.data.annotations.label_studio import MIN_FPS
 from common.data.features import extraction
+from common.data.features.stores import array_files
 from common.errors import InputError, ReportedError, reported
 from common.flags import Parser
 from common.messages import COMMAND, show_messages
@@ -29,6 +33,7 @@ examples, where sentences.csv has the columns vid and query:
   cotel label my_videos --query="opens the fridge" --workdir=runs/custom
 """
 OUT = "label_studio"
+RUN = Path("runs/custom")  # Where training goes by default.
 FRAME_RATE, MAX_FRAME_RATE = 10, 120
 
 
@@ -64,22 +69,42 @@ def _label(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
             left_out = project.add_tasks(out, given, flags.frame_rate, suggest)
     except OSError as error:
         raise ReportedError(f"could not write to {out.folder}: {error.strerror}") from None
-    if task_files := list(out.task_files().values()):
-        data_root = features.parent if features.name == searching.FEATURES else features
-        print(out.steps(flags.folder, task_files[-1], data_root))
-        if not features.is_dir():
-            command = [COMMAND, "extract", str(flags.folder), f"--out={features}"]
-            print(f"\nTraining also needs features: {shlex.join(command)}")
-        print(f"\nThen train with these flags:\n\n  {_training_flags(features, data_root)}")
-    if left_out:
-        raise InputError(searching.describe_left_out(left_out))
+    try:
+        with reported():  # Here, so that the output still ends with the command.
+            if left_out:
+                raise InputError(searching.describe_left_out(left_out))
+    finally:
+        if task_files := list(out.task_files().values()):
+            data_root = features.parent if features.name == searching.FEATURES else features
+            print(out.steps(flags.folder, task_files[-1], data_root))
+            vids = [vid for vid, path in given.videos.items() if path not in left_out]
+            print(_last_step(flags.folder, features, data_root, vids))
 
 
-def _training_flags(features: Path, data_root: Path) -> str:
-    """To train on the export, starting from what the features' model knows."""
-    extracted = extraction.read(features)
-    encoder = extracted.extractor.model if extracted else DEFAULT_MODEL
-    return shlex.join([f"--config.data.root={data_root}", f"--config.data.text_encoder={encoder}"])
+def _last_step(folder: Path, features: Path, data_root: Path, vids: Sequence[str]) -> str:
+    """It ends with a line that trains on the export, from what the features' model knows."""
+    folder, features, data_root = (path.absolute() for path in (folder, features, data_root))
+    record = extraction.read(features)
+    model = record.extractor.model if record else DEFAULT_MODEL
+    train = ["train", "--config=configs/custom.py", f"--config.data.root={data_root}"]
+    train.append(f"--config.data.text_encoder={model}")
+    if RUN.exists():  # It would be resumed, which other labels do not allow.
+        others = (f"{RUN}_{number}" for number in itertools.count(2))
+        train.append(f"--workdir={next(itertools.filterfalse(os.path.lexists, others))}")
+    has_features = all((features / f"{vid}.npy").exists() for vid in vids)
+    if has_features or (not record and array_files(features)):
+        return f"  5. Train:\n\n{_command(train)}"
+    extract = ["extract", str(folder), f"--out={features}"]
+    if record:
+        extract += [f"--model={model}", f"--fps={record.extractor.fps!r}"]
+    # Not `&&`: one broken video gives an error, and the others are extracted all the same.
+    return f"  5. Extract the features, and train:\n\n{_command(extract)}; {_command(train)}"
+
+
+def _command(words: Sequence[str]) -> str:
+    """By its whole path where this environment is not on the PATH."""
+    own = shutil.which(COMMAND, path=sysconfig.get_path("scripts"))
+    return shlex.join([own if own and own != shutil.which(COMMAND) else COMMAND, *words])
 
 
 def _check(flags: argparse.Namespace, overrides: dict[str, str]) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,8 +11,11 @@ import pytest
 
 from common import label
 from common.data.annotations.examples import read_splits
+from common.data.features import extraction
+from common.data.types import Extractor
 from common.inference.predictor import open_model
-from common.video import decoding
+from common.video import decoding, listing
+from tests.data.folders import write
 from tests.video import films
 
 
@@ -61,6 +66,54 @@ def test_sentences_and_their_labels_come_back_from_the_tasks(folder, capsys):
     assert f"DOCUMENT_ROOT='{folder}/label_studio'" in printed
     assert str(folder / "train.json") in printed and "cotel extract" in printed
     assert "--config.data.text_encoder=google/siglip-base-patch16-224" in printed
+
+
+def pasted(output):
+    """The arguments that a shell gives to each command of the last line."""
+    line = output.splitlines()[-1]
+    script = f'cotel() {{ printf "%s\\t" "$@"; echo; return 2; }}; {line}'
+    shown = subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout
+    return [words.split("\t")[:-1] for words in shown.splitlines()]
+
+
+def test_the_output_ends_with_a_whole_command(folder, capsys, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: "/bin/cotel")
+    folder = folder.rename(folder.with_name("Jo's $HOME; videos"))
+    extract = ["extract", str(folder), f"--out={folder}/features"]
+    train = ["train", "--config=configs/custom.py", f"--config.data.root={folder}"]
+    run(Path(folder.name), "--query=red")
+    default = "--config.data.text_encoder=google/siglip-base-patch16-224"
+    assert pasted(capsys.readouterr().out) == [extract, [*train, default]]
+
+    write(folder / "features/a.npy", "")
+    record = extraction.Extraction(Extractor("/my model", "1", 2.5), {})
+    extraction.write(folder / "features", record)
+    train.append("--config.data.text_encoder=/my model")
+    run(folder, "--query=red")
+    assert pasted(capsys.readouterr().out) == [[*extract, "--model=/my model", "--fps=2.5"], train]
+
+    for path in ("features/day 2/b & c.npy", "broken.mp4", "../runs/custom/config.json"):
+        write(folder / path, "")
+    monkeypatch.setattr(sys, "stderr", sys.stdout)  # As in a terminal.
+    with pytest.raises(SystemExit, match="2"):
+        run(folder, "--query=red")
+    assert "broken.mp4 cannot be read" in (output := capsys.readouterr().out)
+    assert pasted(output) == [[*train, "--workdir=runs/custom_2"]]
+
+
+def test_what_the_commands_write_is_not_listed_as_other_files(folder, capsys):
+    run(folder, "--query=red")
+    own = "a.npy", "b.npy.partial", ".extraction.lock"
+    for name in (*(f"features/{name}" for name in own), "hits.html", "answer.png"):
+        write(folder / name, "")
+    extraction.write(folder / "features", extraction.Extraction(Extractor("model", "1", 1), {}))
+    write(folder / "features" / extraction.JOURNAL, "")
+    listing.note_saved_clip(write(folder / "found/red.mp4", ""))
+    write(folder / "camera.mxf", "")
+    run(folder, "--query=green")
+    assert asked(folder, 2) == [("a", "green"), ("day 2/b & c", "green")]
+    assert "Files that are not taken for videos: 1 .mxf\n" in capsys.readouterr().err
 
 
 def test_the_config_names_what_the_tasks_hold(folder):
