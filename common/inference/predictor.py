@@ -47,8 +47,8 @@ class EncodedQueries(NamedTuple):
     # What a trained model reads.
     words: tuple[Int[np.ndarray, "queries words"], Lexicon] | None
     # To compare with `Video.summary`. None where the model has no such vectors.
-    vectors: Float[np.ndarray, "queries dim"] | None
-    # The presence from which the thing is taken to be there, where the image model has a scale.
+    vectors: Float[np.ndarray, "queries *two dim"] | None
+    # The presence below which the thing is probably not there, where that is known.
     threshold: float | None = None
 
 
@@ -190,7 +190,9 @@ class Predictor:
     ) -> Float[np.ndarray, "n dim"] | None:
         """The vectors that presence compares a sentence with; None where it is a window's score."""
         if self.presence_from == "cosine":
-            return presence.stretches(rows, duration)
+            stretches = presence.stretches(rows, duration)
+            calibration = self._trained.calibration if self._trained else None
+            return calibration.video(stretches) if calibration else stretches
         assert self._trained
         own = self._trained.own_vectors
         return own.video(self._trained.to_clips([rows]).astype(rows.dtype)) if own else None
@@ -210,9 +212,11 @@ class Predictor:
         if trained:
             words = trained.reader.read(texts, files)
             if trained.shares_space:
-                encoder = trained.reader.encoder
+                encoder, own_scale = trained.reader.encoder, trained.calibration
                 threshold = presence.threshold(encoder) if encoder else None
                 vectors = presence.unit(querying.sentence_vectors(*words))
+                if own_scale:
+                    vectors, threshold = own_scale.sentences(vectors), own_scale.threshold
                 return EncodedQueries(texts, words, vectors, threshold)
             if self.presence_from != "cosine":
                 own = trained.own_vectors
@@ -262,7 +266,7 @@ class Predictor:
         summary = video.summary if summary is None else summary
         if summary is not None and queries.vectors is not None:
             answers = [
-                dataclasses.replace(answer, presences=summary @ vector)
+                dataclasses.replace(answer, presences=presence.products(summary, vector))
                 for answer, vector in zip(answers, queries.vectors, strict=True)
             ]
             scores = presence.of_sentences(summary, queries.vectors)

@@ -9,18 +9,20 @@ from jaxtyping import Float
 
 from common.matcher.adaptation import unit as unit
 from common.matcher.presence import SECONDS as SECONDS
+from common.matcher.presence import products as products
 from common.matcher.presence import stretches as stretches
 from common.pretrained.encoders import SentenceEncoder
 
-# SigLIP learned to find one match among thousands of images, so a true one is often below 0.
-LOGIT = -7.0
+# SigLIP learned to find one match among thousands of images, so a true one is often far below 0.
+# This is `threshold_of` real sentences of home videos; docs/search.md says which.
+LOGIT = -12.1
 BLOCK_ROWS = 16_384  # Of an index. Joining more at once would need their memory twice.
 
 
 def of_sentences(
-    vectors: Float[np.ndarray, "n dim"], sentences: Float[np.ndarray, "sentences dim"]
+    vectors: Float[np.ndarray, "n dim"], sentences: Float[np.ndarray, "sentences *two dim"]
 ) -> Float[np.ndarray, "sentences"]:
-    return np.array([(vectors @ sentence).max() for sentence in sentences])
+    return np.array([products(vectors, sentence).max() for sentence in sentences])
 
 
 def threshold(encoder: SentenceEncoder) -> float | None:
@@ -49,11 +51,11 @@ class Index:
         if self._edges[-1] - self._edges[self._joined] >= BLOCK_ROWS:
             self._join()
 
-    def scores(self, sentence: Float[np.ndarray, "dim"]) -> Float[np.ndarray, "videos"]:
+    def scores(self, sentence: Float[np.ndarray, "*two dim"]) -> Float[np.ndarray, "videos"]:
         """Each video's greatest product with `sentence`."""
         self._join()
-        products = np.concatenate([block @ sentence for block in self._blocks])
-        return np.maximum.reduceat(products, self._edges[:-1])
+        found = np.concatenate([products(block, sentence) for block in self._blocks])
+        return np.maximum.reduceat(found, self._edges[:-1])
 
     def _join(self) -> None:
         if waiting := self._videos[self._joined :]:

@@ -37,7 +37,7 @@ from common.runtime.files import walk
 from common.video import listing
 
 TOP = 5
-FEATURES = "features"
+FEATURES = listing.FEATURES
 
 T = TypeVar("T")
 
@@ -131,9 +131,9 @@ class VideoFolder:
         return sorted(found, key=lambda each: -(each.answer.presence or 0))[:top]
 
     def save_clip(self, found: Found, folder: PathLike) -> Path:
-        """Saves the best moment with its sound, and returns the file's path."""
-        refuse_urls({"folder": folder})
-        return next(self._cut(found, Path(folder).expanduser(), None))
+        """Saves the best window with its sound, and returns the file's path."""
+        best = found._replace(answer=dataclasses.replace(found.answer, moments=()))
+        return self.save_clips(best, folder)[0]
 
     def save_clips(self, found: Found, folder: PathLike, rank: int | None = None) -> list[Path]:
         """Saves every moment, best first. A `rank` goes into the files' names."""

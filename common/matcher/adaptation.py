@@ -15,7 +15,7 @@ WAVES = 8  # The cosines over the video's length that a sentence's usual place i
 
 
 class Adaptation(NamedTuple):
-    """Centring and whitening, and two affine maps of the sentence, whose last rows are their biases.
+    """Centring and whitening, and two affine maps of the sentence, with biases in their last rows.
 
     Whitening takes `shrink` of a vector's part along each of `directions`. `look` gives what a
     sentence's moment looks like, which counts `look_weight` beside the sentence itself. `place`
@@ -31,10 +31,10 @@ class Adaptation(NamedTuple):
     place: Float[Array, "dim+1 waves"]
 
     def clips(self, clips: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
-        return self._whitened(unit(clips) - self.mean_clip)
+        return unit(self.whitened(unit(clips) - self.mean_clip))
 
     def sentences(self, sentences: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
-        return self._whitened(unit(sentences) - self.mean_sentence)
+        return unit(self.whitened(unit(sentences) - self.mean_sentence))
 
     def with_look(self, whitened: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
         return unit(whitened + self.look_weight * unit(affine(whitened, self.look)))
@@ -43,8 +43,8 @@ class Adaptation(NamedTuple):
         """What each clip gains by its place, in deviations of the sentence's cosines."""
         return affine(whitened, self.place) @ waves(count).astype(np.float32)
 
-    def _whitened(self, centred: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
-        return unit(centred - (self.shrink * (centred @ self.directions)) @ self.directions.T)
+    def whitened(self, centred: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
+        return centred - (self.shrink * (centred @ self.directions)) @ self.directions.T
 
 
 def waves(count: int) -> Float[np.ndarray, "waves count"]:

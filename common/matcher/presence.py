@@ -1,5 +1,6 @@
 """Whether a sentence is in a video by the cosine, and how a training set calibrates that."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ from common.nn.weights import FIXED
 SECONDS = 4.0
 # A threshold rejects under this share of true sentences, with this confidence.
 MOST_REJECTED, CONFIDENCE = 0.05, 0.9
-FOREIGN = 0.05  # The share of the training sentences that count as foreign to their own set.
+FOREIGN = 0.05  # The share of the training sentences that are below a calibration's floor.
 LEAST_VIDEOS, LEAST_SENTENCES = 50, 150  # Of a set that calibrates presence.
 
 
@@ -43,37 +44,41 @@ def threshold_of(true: Float[np.ndarray, "n"]) -> float:
     return float(np.sort(true)[~too_high].max(initial=-np.inf))
 
 
+def products(
+    vectors: Float[np.ndarray, "n dim"], sentence: Float[np.ndarray, "*two dim"]
+) -> Float[np.ndarray, "n"]:
+    """A video's presences. A sentence that has two vectors gets the lesser of their products."""
+    return functools.reduce(np.minimum, (vectors @ each for each in np.atleast_2d(sentence)))
+
+
 class Calibration(NamedTuple):
     """Presence as the cosine after centring and whitening, which tells alike videos apart better.
 
-    Centring also hides that a sentence matches none of the set. So a sentence loses `slope` for
-    each unit by which its product with the mean clip is below `floor`. That loss is the last entry
-    of its vector, where a video's vectors have a 1.
+    Centring also hides that a sentence is foreign to a video. So where the plain cosine is below
+    `floor`, the shortfall is subtracted. Both cases are `products` with one vector for a stretch.
     """
 
     adaptation: Adaptation
     floor: float
-    slope: float
     threshold: float
 
     @classmethod
     def fit(cls, adaptation: Adaptation, dataset: Dataset) -> Self | None:
         """From each training sentence and its own video. None where they are too few."""
         examples = dataset.splits["train"].examples
-        if (
-            len({e.vid for e in examples}) < LEAST_VIDEOS
-            or len({e.query for e in examples}) < LEAST_SENTENCES
-        ):
+        videos, sentences = {e.vid for e in examples}, {e.query for e in examples}
+        if len(videos) < LEAST_VIDEOS or len(sentences) < LEAST_SENTENCES:
             return None
-        plain, found = cls(adaptation, 0, 0, 0), []
-        for video in closed_form.training_videos(dataset):
-            own = plain.video(stretches(video.clips, examples[video.rows[0]].duration))
-            cosines = plain.sentences(video.sentences) @ own.T
-            found.append((cosines.max(axis=1), video.sentences @ adaptation.mean_clip))
-        true, usual = map(np.concatenate, zip(*found, strict=True))
-        floor, slope = np.quantile(usual, FOREIGN), true.std() / max(usual.std(), 1e-6)
-        threshold = threshold_of(true + slope * np.minimum(usual - floor, 0))
-        return cls(adaptation, floor, slope, threshold) if np.isfinite(threshold) else None
+        pairs = [
+            (stretches(video.clips, examples[video.rows[0]].duration), video.sentences)
+            for video in closed_form.training_videos(dataset)
+        ]
+        plain = np.concatenate([(own @ said.T).max(axis=0) for own, said in pairs])
+        fitted, true = cls(adaptation, float(np.quantile(plain, FOREIGN)), 0), []
+        for own, said in pairs:
+            vectors = fitted.video(own)
+            true += [products(vectors, each).max() for each in fitted.sentences(said)]
+        return fitted._replace(threshold=threshold_of(np.array(true)))
 
     @classmethod
     def of(cls, weights: Mapping[str, Any]) -> Self | None:
@@ -86,14 +91,18 @@ class Calibration(NamedTuple):
 
     def stored(self) -> dict[str, np.float32]:
         """What `of` reads, beside the adaptation."""
-        return {name: np.float32(getattr(self, name)) for name in self._fields[1:]}
+        return {"floor": np.float32(self.floor), "threshold": np.float32(self.threshold)}
 
     def video(self, stretches: Float[np.ndarray, "n dim"]) -> Float[np.ndarray, "n dim+1"]:
-        return np.pad(self.adaptation.clips(stretches), ((0, 0), (0, 1)), constant_values=1)
+        """Each is centred, followed by a 1, and divided by the length that whitening leaves it."""
+        centred = stretches - self.adaptation.mean_clip
+        lengths = np.linalg.norm(self.adaptation.whitened(centred), axis=1, keepdims=True)
+        return np.pad(centred, ((0, 0), (0, 1)), constant_values=1) / np.maximum(lengths, 1e-3)
 
-    def sentences(self, vectors: Float[np.ndarray, "n dim"]) -> Float[np.ndarray, "n dim+1"]:
+    def sentences(self, vectors: Float[np.ndarray, "n dim"]) -> Float[np.ndarray, "n 2 dim+1"]:
         """All of the mean sentence goes, as a video that matches every sentence shows none."""
-        own = self.adaptation
-        centring = own._replace(mean_sentence=own.mean_sentence / closed_form.MEAN_SENTENCE)
-        loss = self.slope * np.minimum(unit(vectors) @ own.mean_clip - self.floor, 0)
-        return np.column_stack([centring.sentences(vectors), loss]).astype(np.float32)
+        own, vectors = self.adaptation, unit(vectors)
+        centred = unit(own.whitened(vectors - own.mean_sentence / closed_form.MEAN_SENTENCE))
+        cosine = np.pad(own.whitened(centred), ((0, 0), (0, 1)))  # Twice: once for the stretch.
+        above_floor = np.column_stack([vectors, vectors @ own.mean_clip - self.floor])
+        return np.stack([cosine, cosine + above_floor], axis=1)
