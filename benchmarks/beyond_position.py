@@ -2,14 +2,15 @@
 
 python -m benchmarks.beyond_position DIR --workdir=runs/position --config.data.text_features=text
 
-The untrained matcher is given, in turn, the two things that a trained one knows with no video: the
-prior over windows from val's spans, and a prior on position from the sentence's words. The second
+Each untrained matcher is given the two things that a trained one knows with no video: a prior on
+position from the sentence's words, and then the prior over windows from val's spans. The first
 is the no-video rule's, fitted to the same points as each seed's run. It multiplies the clips'
 probabilities, to a power that is chosen on val. A further row goes the other way, and takes from
 the trained matcher all that it learned of the picture.
 """
 
 import functools
+import itertools
 import sys
 from pathlib import Path
 
@@ -37,12 +38,17 @@ from common.training.objective import Hyper
 from cotel_jax.training import METHOD
 
 POWERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0)
-TRAINED, POSITION_ONLY = "trained on points", "trained, with the plain cosine put back"
+TRAINED, POSITION_ONLY = "trained on points", "trained, with only position and length kept"
+UNTRAINED = {
+    "the plain cosine": {"matching.whitening": False, "matching.regression": 0.0},
+    "centred and whitened": {"matching.regression": 0.0},
+    "self-trained": {},
+}
 IoUs = Float[np.ndarray, "examples"]
 
 
 def trained(
-    config: ConfigDict, folder: Path, dataset: api.Dataset, changes: dict[str, int]
+    config: ConfigDict, folder: Path, dataset: api.Dataset, changes: dict[str, float]
 ) -> tuple[ConfigDict, Params]:
     hooks = api.Hooks(quiet=True)
     api.train_and_evaluate(METHOD, api.overridden(config, changes), folder, hooks, dataset=dataset)
@@ -50,9 +56,14 @@ def trained(
     return opened.config, opened.weights[-1]
 
 
-def with_plain_cosine(weights: Params) -> Params:
+def position_only(weights: Params) -> Params:
     """What is left of training is where, and how long, the words say that a moment is."""
-    return {**weights, **{n: jax.tree.map(np.zeros_like, weights[n]) for n in ("gate", "cosine")}}
+    dropped = ("gate", "taps", "word_weight", "look_weight")
+
+    def kept(path: tuple, array: np.ndarray) -> np.ndarray:
+        return np.zeros_like(array) if any(step.key in dropped for step in path) else array
+
+    return jax.tree.map_with_path(kept, weights)
 
 
 @jax.jit
@@ -85,14 +96,20 @@ def compare(config: ConfigDict, workdir: Path, seeds: int) -> None:
     if dataset.long_videos or not all(e.windows for e in (*val.examples, *test.examples)):
         raise InputError("this needs short videos, and a span for each sentence of val and test")
     splits = {"val": val, "test": test, "wrong video": swapped}
-    start, weights = trained(config, workdir / "untrained", dataset, {"train.epochs": 0})
-    saliency = {n: METHOD.locate(start, weights, s, feed).saliency for n, s in splits.items()}
+    saliency = {}
+    for title, fields in UNTRAINED.items():
+        folder = workdir / title.replace(" ", "_")
+        start, weights = trained(config, folder, dataset, {"train.epochs": 0, **fields})
+        for name, split in splits.items():
+            saliency[title, name] = METHOD.locate(start, weights, split, feed).saliency
     change = jax.jit(lambda clips: features.change_points(features.centred(clips)))
     changes = {n: change(dataset.clips[s.video].astype(np.float32)) for n, s in splits.items()}
 
-    def cosine(prior: Prior, words: WordPrior, power: float, name: str) -> IoUs:
+    def cosine(title: str, prior: Prior, words: WordPrior, power: float, name: str) -> IoUs:
         split, hyper = splits[name], decoding.decoding_hyper(start)
-        tilted = saliency[name] * words.density(split.examples, config.data.num_clips) ** power
+        tilted = (
+            saliency[title, name] * words.density(split.examples, config.data.num_clips) ** power
+        )
         return ious(decode(tilted, changes[name], durations(split.examples), prior, hyper), split)
 
     rows: dict[str, list[dict[str, IoUs]]] = {}
@@ -100,13 +117,13 @@ def compare(config: ConfigDict, workdir: Path, seeds: int) -> None:
         own, weights = trained(config, workdir / f"seed{seed}", dataset, {"seed": seed})
         words = WordPrior.fit(only_points(dataset.splits["train"].examples, seed), val.examples)
         fitted = Prior(**weights[FIXED]["prior"])
-        for title, prior in (("the cosine", USUAL), ("the cosine, with val's spans", fitted)):
-            score = functools.partial(cosine, prior, words)
-            best = POWERS[np.argmax([score(power, "val").mean() for power in POWERS])]
-            print(f"Seed {seed}, {title}: the words' power is {best}", file=sys.stderr)
-            for label, power in ((title, 0.0), (f"{title}, and the words", best)):
-                rows.setdefault(label, []).append({name: score(power, name) for name in splits})
-        for label, params in ((POSITION_ONLY, with_plain_cosine(weights)), (TRAINED, weights)):
+        given = (("", USUAL, [0.0]), (", words", USUAL, POWERS), (", words, spans", fitted, POWERS))
+        for title, (more, prior, powers) in itertools.product(UNTRAINED, given):
+            score = functools.partial(cosine, title, prior, words)
+            best = powers[np.argmax([score(power, "val").mean() for power in powers])]
+            print(f"Seed {seed}, {title}{more}: the words' power is {best}", file=sys.stderr)
+            rows.setdefault(title + more, []).append({name: score(best, name) for name in splits})
+        for label, params in ((POSITION_ONLY, position_only(weights)), (TRAINED, weights)):
             found = {n: ious(METHOD.locate(own, params, s, feed), s) for n, s in splits.items()}
             rows.setdefault(label, []).append(found)
     print_table(rows, test)

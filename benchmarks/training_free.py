@@ -3,8 +3,9 @@
 python -m benchmarks.training_free [data/charades_clip] --workdir=runs/training_free
 
 charades_clip's three splits together are that test set. They are scored as one split of a run with
-`train.epochs=0`, which fits nothing. The matcher's defaults were chosen on charades_clip's val, so
-the figures are also given without it.
+`train.epochs=0`, which reads no labels. It is still fitted to the videos and sentences of train,
+unless `matching.whitening` and `matching.regression` are off. The matcher's defaults were chosen on
+charades_clip's val, so the figures are also given without it.
 """
 
 import dataclasses
@@ -46,8 +47,9 @@ def main() -> None:
     parser.add_argument("root", nargs="?", default="data/charades_clip")
     parser.add_argument("--workdir", type=Path, default=Path("runs/training_free"))
     with reported():
-        flags = parser.parse_args(sys.argv[1:])
-        config = api.load_config("configs/custom.py", {"data.root": flags.root, **UNTRAINED})
+        flags, overrides = parser.parse_with_overrides(sys.argv[1:])
+        given = {"data.root": flags.root, **UNTRAINED, **overrides}
+        config = api.load_config("configs/custom.py", given)
         dataset = with_all_as_test(api.load_dataset(config.data))
         hooks = api.Hooks(quiet=True)
         api.train_and_evaluate(METHOD, config, flags.workdir, hooks, dataset=dataset)

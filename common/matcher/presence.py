@@ -18,6 +18,7 @@ SECONDS = 4.0
 # A threshold rejects under this share of true sentences, with this confidence.
 MOST_REJECTED, CONFIDENCE = 0.05, 0.9
 FOREIGN = 0.05  # The share of the training sentences that are below a calibration's floor.
+SHORTFALL = 2.0  # How much a plain cosine loses for being below that.
 LEAST_VIDEOS, LEAST_SENTENCES = 50, 150  # Of a set that calibrates presence.
 
 
@@ -35,12 +36,12 @@ def stretches(
     return unit(halves[:-1] + halves[1:] if is_paired else halves)
 
 
-def threshold_of(true: Float[np.ndarray, "n"]) -> float:
-    """The highest of some true pairs' presences that keeps to `MOST_REJECTED`; or minus infinity.
+def threshold_of(true: Float[np.ndarray, "n"], rejected: float = MOST_REJECTED) -> float:
+    """The highest of some true pairs' presences that rejects under that share; or minus infinity.
 
     It is an order statistic, so it assumes nothing of their distribution but independence.
     """
-    too_high = scipy.special.bdtr(np.arange(len(true)), len(true), MOST_REJECTED) > 1 - CONFIDENCE
+    too_high = scipy.special.bdtr(np.arange(len(true)), len(true), rejected) > 1 - CONFIDENCE
     return float(np.sort(true)[~too_high].max(initial=-np.inf))
 
 
@@ -55,7 +56,7 @@ class Calibration(NamedTuple):
     """Presence as the cosine after centring and whitening, which tells alike videos apart better.
 
     Centring also hides that a sentence is foreign to a video. So where the plain cosine is below
-    `floor`, the shortfall is subtracted. Both cases are `products` with one vector for a stretch.
+    `floor`, presence loses by the shortfall. Both cases are `products` with one vector for a stretch.
     """
 
     adaptation: Adaptation
@@ -78,7 +79,8 @@ class Calibration(NamedTuple):
         for own, said in pairs:
             vectors = fitted.video(own)
             true += [products(vectors, each).max() for each in fitted.sentences(said)]
-        return fitted._replace(threshold=threshold_of(np.array(true)))
+        # New videos match less well than those that the whitening has seen.
+        return fitted._replace(threshold=threshold_of(np.array(true), MOST_REJECTED / 2))
 
     @classmethod
     def of(cls, weights: Mapping[str, Any]) -> Self | None:
@@ -105,4 +107,4 @@ class Calibration(NamedTuple):
         centred = unit(own.whitened(vectors - own.mean_sentence / closed_form.MEAN_SENTENCE))
         cosine = np.pad(own.whitened(centred), ((0, 0), (0, 1)))  # Twice: once for the stretch.
         above_floor = np.column_stack([vectors, vectors @ own.mean_clip - self.floor])
-        return np.stack([cosine, cosine + above_floor], axis=1)
+        return np.stack([cosine, cosine + SHORTFALL * above_floor], axis=1)
