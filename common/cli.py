@@ -312,7 +312,6 @@ def _predict(method: Method | None, flags: Flags, overrides: Overrides) -> None:
     from common.inference import page, table
     from common.inference.predictor import Predictor
     from common.inference.querying import check_queries
-    from common.reports.escaping import printable
 
     if (flags.video is None) == (flags.features is None):
         raise InputError("predict needs either --video, or --features and --duration")
@@ -342,7 +341,7 @@ def _predict(method: Method | None, flags: Flags, overrides: Overrides) -> None:
     table.show_notes(answers, has_table, video.extractor is not None)
     if flags.page:
         page.write_page(flags.page, video, answers)
-        log.info(printable(f"The page is {flags.page}"))
+        log.info(f"The page is {flags.page}")
     if flags.plot:
         video.plot(answers, flags.plot)
 

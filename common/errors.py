@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
+from common.messages import printable_lines
+
 
 class ReportedError(Exception):
     """A failure whose message says all that the user needs."""
@@ -33,7 +35,7 @@ def reported() -> Iterator[None]:
     try:
         yield
     except ReportedError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable_lines(f"error: {error}"), file=sys.stderr)
         raise SystemExit(error.status) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

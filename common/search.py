@@ -37,7 +37,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     # These import JAX, which --help does without.
     from common.inference import display, page, predictor, querying, searching, table
-    from common.reports.escaping import printable
     from common.video import listing
 
     # Extracting may take hours, so the flags are checked first.
@@ -69,7 +68,7 @@ def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
         best = folder.search(query, top, file)
         hits += best
         if all(found.answer.present is False for found in best):
-            absent = f'"{printable(query)}" is {display.VERDICTS[False]}'
+            absent = f'"{query}" is {display.VERDICTS[False]}'
             log.info(f"{absent}, in any of the videos. The nearest follow.")
         if has_table:
             is_read &= table.show(table.render([[found.answer for found in best]]))
@@ -86,7 +85,7 @@ def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
             break
     table.show_notes([hit.answer for hit in hits], has_table, folder.extractor is not None)
     if saved:
-        log.info(printable(f"Clips in {flags.clips}: {saved:,}"))
+        log.info(f"Clips in {flags.clips}: {saved:,}")
     if skipped:
         log.info(
             f"Answers that got no clip, as they are {display.VERDICTS[False]}: {skipped:,}. "
@@ -94,7 +93,7 @@ def _search(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
         )
     if flags.page:
         page.write_page(flags.page, folder, hits)
-        log.info(printable(f"The page is {flags.page}"))
+        log.info(f"The page is {flags.page}")
     if folder.left_out:
         raise InputError(searching.describe_left_out(folder.left_out))
 

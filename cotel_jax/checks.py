@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from common.batching.sampling import training_points
 from common.data.types import Dataset
 from common.errors import InputError
+from common.matcher.config import starts_from_cosine
 from common.messages import log
 from common.scoring import baselines
 
@@ -16,11 +17,13 @@ def check_points(
 ) -> None:
     """`fate` is what becomes of the rows that have no label."""
     unlabelled = np.isnan(training_points(dataset.splits["train"].examples, config.seed))
-    if unlabelled.all():
+    if unlabelled.all() and config.train.epochs:
+        advice = ". With --config.train.epochs=0, the matcher fits itself to them without labels"
         raise InputError(
             f"no training row in {config.data.root} has a point or a window; training needs one"
+            + (advice if config.recipe == "best" and starts_from_cosine(config) else "")
         )
-    if unlabelled.any():
+    if unlabelled.any() and config.train.epochs:
         log.info("%d training rows have no point or window, and %s.", unlabelled.sum(), fate)
     val = dataset.splits["val"].examples
     if windows is not None and any(example.windows for example in val):

@@ -15,7 +15,8 @@ from tests.tiny import REPOSITORY
 
 # A place imports only from the lines above its own.
 LAYERS = [
-    "errors messages spans",
+    "messages spans",
+    "errors",
     "paths",
     "config flags runtime",
     "pretrained",

@@ -29,10 +29,9 @@ from common.inference.predictor import (
     is_about,
 )
 from common.inference.presence import Index
-from common.messages import log
+from common.messages import log, printable
 from common.paths import refuse_urls
 from common.pretrained.encoders import DEFAULT_FPS
-from common.reports.escaping import printable
 from common.runtime.files import walk
 from common.video import listing
 
@@ -205,7 +204,7 @@ class VideoFolder:
 
     def _leave_out(self, entry: Entry, cause: str) -> None:
         if entry.features not in self.left_out:
-            log.warning(printable(f"{entry.features}: left out; it {cause}"))
+            log.warning(f"{entry.features}: left out; it {cause}")
         self.left_out[entry.features] = cause
 
     def _duration(self, entry: Entry, rows: int) -> float:

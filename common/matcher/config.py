@@ -104,6 +104,8 @@ def check_data(config: ConfigDict, dataset: Dataset, default: ConfigDict) -> Non
             dataset.clip_seconds,
             len(dataset.long_videos),
         )
+    if dataset.extractor:
+        log.info("The features are of the frames alone: sound is not used.")
     if not starts_from_cosine(config):
         if not config.train.epochs:
             raise InputError(

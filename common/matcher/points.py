@@ -11,6 +11,7 @@ from common.batching.paragraphs import Paragraphs, in_split_order
 from common.batching.sampling import training_points
 from common.data.types import ROW_SENTENCES, Dataset, Split, durations
 from common.matcher import decoding, long_videos, training
+from common.matcher.config import starts_from_cosine
 from common.matcher.model import Matcher, make_model
 from common.matcher.prior import USUAL, USUAL_SPREAD, Prior, window_fractions
 from common.messages import log
@@ -38,6 +39,8 @@ def fit_prior(
     All are fractions of their videos. `spacing` has a moment's width for each point but NaN.
     """
     train, val = dataset.splits["train"], dataset.splits["val"]
+    if starts_from_cosine(config) and not config.train.epochs:
+        return USUAL
     if not np.isnan(val_spans).all() and config.matching.val_spans and config.train.epochs:
         log.info("The prior over windows, and the Gaussian's width, come from val's spans.")
         return training.fit_prior(config, dataset, val, val_spans)

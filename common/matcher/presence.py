@@ -56,7 +56,7 @@ class Calibration(NamedTuple):
     """Presence as the cosine after centring and whitening, which tells alike videos apart better.
 
     Centring also hides that a sentence is foreign to a video. So where the plain cosine is below
-    `floor`, presence loses by the shortfall. Both cases are `products` with one vector for a stretch.
+    `floor`, presence loses by the shortfall. That is why a sentence has two vectors for `products`.
     """
 
     adaptation: Adaptation

@@ -176,6 +176,8 @@ def make_task(
         rng = sampling.stream(config.seed, "matching", epoch)
         labelled = videos.spread(labels["label"]).any(axis=1)
         unlabelled_count = min(int(np.sum(~labelled)), steps * size // 2)
+        if not labelled.any():  # An untrained run needs only a batch's shapes.
+            unlabelled_count = steps * size
         pools = (labelled, steps * size - unlabelled_count), (~labelled, unlabelled_count)
         order = [sampling.cycle(rng, np.flatnonzero(pool), count) for pool, count in pools if count]
         # Dealt out like cards, so that each batch has its share of both kinds.

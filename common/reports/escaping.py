@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from common.messages import printable as printable
+
 # Each word is a character and then its LaTeX command.
 _GREEK = (
     "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi πpi "
@@ -35,14 +37,6 @@ _LATEX_ACCENTS = dict(
         strict=True,
     )
 )
-# These turn the direction of all that follows them on a line.
-_TURNING = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
-
-
-def printable(text: str) -> str:
-    """One line, without what a terminal would obey or UTF-8 cannot hold."""
-    hidden, others = ("Cc", "Cs", "Zl", "Zp"), f"\ufffe\uffff{_TURNING}"
-    return "".join(" " if unicodedata.category(c) in hidden or c in others else c for c in text)
 
 
 def as_text_cell(text: str) -> str:

@@ -16,7 +16,7 @@ from jaxtyping import Int, UInt8
 from common.data.features.extraction import VERSION, row_count
 from common.data.types import MAX_SECONDS
 from common.errors import InputError
-from common.messages import log
+from common.messages import log, printable
 from common.runtime.extras import needing
 
 with needing("video", "Reading a video"):
@@ -72,7 +72,7 @@ class Sampled:
 
     def frames(self) -> Iterator[Frame]:
         """With a progress bar, which goes to a log file only now and then."""
-        name, pause = self.path.name, 0.2 if sys.stderr.isatty() else 30
+        name, pause = printable(self.path.name), 0.2 if sys.stderr.isatty() else 30
         yield from tqdm.tqdm(
             self.decoded(), name, self.count, leave=False, unit="frame", delay=2, mininterval=pause
         )

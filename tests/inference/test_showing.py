@@ -19,9 +19,11 @@ from PIL import Image
 import cotel_launcher
 from common import api
 from common.data.types import Example
+from common.errors import reported
 from common.inference import display, plot, table
 from common.inference.answers import Answer, Moment, Window
 from common.inference.searching import Found, describe_left_out
+from common.messages import log, show_messages
 from common.video import decoding, folders
 from tests.data.folders import refusal, write
 from tests.reports.pages import HOSTILE
@@ -260,3 +262,11 @@ def test_predict_speaks_of_sound_only_for_frames(videos, run, tmp_path):
         assert out.startswith("冰\n  rank") and "cannot tell" in out
         page = Page(tmp_path / "a.html")
         assert err.count(display.NO_SOUND) == page.text.count(display.NO_SOUND) == count
+
+
+def test_no_message_passes_a_names_escape_sequences_to_the_terminal(capsys, messages):
+    show_messages()
+    log.warning("a\x1b[2J\udcff.mp4\n  b")
+    with pytest.raises(SystemExit), reported():
+        raise api.InputError("日本\x1b]0;title\x07.mp4")
+    assert capsys.readouterr().err == "a [2J\\udcff.mp4\n  b\nerror: 日本 ]0;title .mp4\n"

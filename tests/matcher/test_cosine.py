@@ -36,7 +36,7 @@ def val_scores(folder):
 
 @pytest.mark.slow
 @both
-def test_no_epochs_give_the_answers_of_no_run_whatever_the_labels(method, root, tmp_path, capsys):
+def test_no_epochs_and_no_fit_give_the_answers_of_no_run(method, root, tmp_path, capsys):
     alike = {
         "matching__cosine": 4.0,
         "matching__cosine_contrast": 0.35,
@@ -47,6 +47,8 @@ def test_no_epochs_give_the_answers_of_no_run_whatever_the_labels(method, root, 
         root,
         tmp_path / "run",
         train__epochs=0,
+        matching__whitening=False,
+        matching__regression=0.0,
         **(alike if method == "ccl" else {}) | {"data__num_clips": 128},
     )
     assert results["test"]["R1@0.3"] == 100 and ", untrained" in capsys.readouterr().out
@@ -81,6 +83,7 @@ def test_training_that_does_harm_is_named_and_undone_unless_val_is_too_small(
     assert last["val"]["mIoU"] == pytest.approx(scores[4])
     assert "val has 8 labelled sentences, too few to choose" in messages.text
     assert weights(tmp_path / "last")[FIXED]["trust"] == pytest.approx(24 / 174)
+    assert "Labelled sentences: 24. Answers go 14% of the way" in messages.text
 
 
 @pytest.mark.parametrize(
