@@ -59,10 +59,8 @@ def test_whitening_finds_what_a_flicker_hides_and_a_few_videos_change_little(lar
     new = make_set(100, seed=1)
     clips, sentences = new.clips, new.lexicon.vectors
     fitted, few = closed_form.whitening(large), closed_form.whitening(make_set(1))
-    assert (
-        hits(new, clips, sentences) < 0.9
-        and hits(new, fitted.clips(clips), fitted.sentences(sentences)) > 0.95
-    )
+    whitened = hits(new, fitted.clips(clips), fitted.sentences(sentences))
+    assert hits(new, clips, sentences) < 0.93 and whitened > 0.98
     assert np.vecdot(few.sentences(sentences), sentences).min() > 0.99
     off = closed_form.whitening(large, 0.0)
     np.testing.assert_allclose(off.with_look(off.sentences(sentences)), sentences, atol=1e-6)
