@@ -120,7 +120,7 @@ def compare(config: ConfigDict, workdir: Path, seeds: int) -> None:
         given = (("", USUAL, [0.0]), (", words", USUAL, POWERS), (", words, spans", fitted, POWERS))
         for title, (more, prior, powers) in itertools.product(UNTRAINED, given):
             score = functools.partial(cosine, title, prior, words)
-            best = powers[np.argmax([score(power, "val").mean() for power in powers])]
+            best = powers[int(np.argmax([score(power, "val").mean() for power in powers]))]
             print(f"Seed {seed}, {title}{more}: the words' power is {best}", file=sys.stderr)
             rows.setdefault(title + more, []).append({name: score(best, name) for name in splits})
         for label, params in ((POSITION_ONLY, position_only(weights)), (TRAINED, weights)):

@@ -28,10 +28,10 @@ def with_some(dataset: api.Dataset, count: int, seed: int, unlabelled: bool) -> 
     rows = np.sort(np.random.default_rng(seed).permutation(len(train.examples))[:count])
     some = Split(tuple(train.examples[row] for row in rows), train.video[rows], train.tokens[rows])
     if unlabelled:
-        drawn, no_label = set(rows), {"windows": (), "point": None, "later_points": ()}
+        drawn = set(rows)
         examples = tuple(
-            example if row in drawn else dataclasses.replace(example, **no_label)
-            for row, example in enumerate(train.examples)
+            e if row in drawn else dataclasses.replace(e, windows=(), point=None, later_points=())
+            for row, e in enumerate(train.examples)
         )
         some = dataclasses.replace(train, examples=examples)
     return dataclasses.replace(dataset, splits=dataset.splits | {"train": some})

@@ -27,7 +27,7 @@ Spans = Float[np.ndarray, "_ 2"]
 
 def joins(rows: Sequence[Row]) -> Iterator[tuple[str, Row, list[Row]]]:
     """Each one's kind, its sentence, and its videos with all of their spans for that sentence."""
-    videos = {row["vid"]: row | {"relevant_windows": []} for row in rows}
+    videos: dict[str, Row] = {row["vid"]: row | {"relevant_windows": []} for row in rows}
     having: dict[str, dict[str, Row]] = collections.defaultdict(dict)
     for row in rows:
         own = having[row["query"]].setdefault(row["vid"], row | {"relevant_windows": []})

@@ -62,7 +62,7 @@ def find(
             take(span)
     for peak in peaks[is_clear]:  # A model ranks only ten windows, or one.
         take(peak)
-    moments = [Moment(*span.tolist(), highest(span)) for span in found]
+    moments = [Moment(float(span[0]), float(span[1]), highest(span)) for span in found]
     return sorted(moments, key=lambda moment: -moment.presence)
 
 

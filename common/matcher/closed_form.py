@@ -39,7 +39,7 @@ Regressions = dict[str, Float[np.ndarray, "..."]]  # Those fields of an `Adaptat
 class Video(NamedTuple):
     """A training video with its sentences, which are `rows` of the split. All have length 1."""
 
-    index: int
+    number: int
     rows: Int[np.ndarray, "sentences"]
     clips: Float[np.ndarray, "clips dim"]
     sentences: Float[np.ndarray, "sentences dim"]
@@ -51,9 +51,9 @@ def training_videos(dataset: Dataset) -> Iterator[Video]:
     order = np.argsort(train.video, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(train.video[order])) + 1)
     for rows in groups[:: math.ceil(len(groups) / MOST_VIDEOS)]:
-        index = int(train.video[rows[0]])
+        number = int(train.video[rows[0]])
         sentences = sentence_vectors(train.tokens[rows], dataset.lexicon)
-        yield Video(index, rows, unit(np.asarray(dataset.clips[index])), unit(sentences))
+        yield Video(number, rows, unit(np.asarray(dataset.clips[number])), unit(sentences))
 
 
 def whitening(dataset: Dataset, share: float = 1.0) -> Adaptation:
@@ -89,7 +89,7 @@ def regressions(
     seconds, count = durations(dataset.splits["train"].examples), dataset.clips.shape[1]
     found, samples = [], []
     for video in training_videos(dataset):
-        if video.index not in dataset.long_videos:
+        if video.number not in dataset.long_videos:
             clips, sentences = start.clips(video.clips), start.sentences(video.sentences)
             own, given = seconds[video.rows], targets[video.rows]
             guessed = _guess(sentences @ clips.T, zero_shot.changes(video.clips), own)

@@ -77,10 +77,10 @@ class Cosine(nn.Module):
 
     def _adaptation(self) -> Adaptation | None:
         """Training moves the regressions from their fit without labels to that with them."""
-        fitted = self.get_variable(FIXED, "adaptation", {})
+        fitted: Params = self.get_variable(FIXED, "adaptation", {})
         if self.has_regressions:
             share = jnp.tanh(TO_LABELS * self.param("to_labels", nn.initializers.zeros, ()))
-            labelled = self.get_variable(FIXED, "labelled", {})
+            labelled: Params = self.get_variable(FIXED, "labelled", {})
             fitted = fitted | {n: fitted[n] + share * (x - fitted[n]) for n, x in labelled.items()}
         return Adaptation(**fitted) if fitted else None
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 from ml_collections import ConfigDict
@@ -137,7 +138,8 @@ def adapt(
     if not settings.regression:
         return fitted
     labels = make_labels(*given, prior, closed_form.SIGMA, settings.limits)
-    targets = np.array(clip_targets(labels["label"], labels["extent"], config.data.num_clips))
+    of_labels = jax.jit(clip_targets, static_argnums=2)
+    targets = np.array(of_labels(labels["label"], labels["extent"], config.data.num_clips))
     targets[(labels["label"] == Label.NONE) | (not config.train.epochs)] = np.nan
     guessed, labelled = closed_form.regressions(start, dataset, targets, settings.regression)
     return fitted | {"adaptation": start._asdict() | guessed, "labelled": labelled}
