@@ -33,9 +33,9 @@ class Moment(NamedTuple):
 def find(
     windows: Float[np.ndarray, "ranks 3"], scores: Float[np.ndarray, "steps"], duration: float
 ) -> list[Moment]:
-    """From the highest of `scores`, which are of equal steps and give each moment's presence.
+    """`scores` are of equal steps, and a moment's highest is its presence.
 
-    The best window is always among them, unless it covers two clear peaks.
+    The best window comes first, unless it covers two clear peaks.
     """
     edges = np.linspace(0, duration, len(scores) + 1)
     steps = np.stack([edges[:-1], edges[1:]], axis=1)
@@ -62,8 +62,7 @@ def find(
             take(span)
     for peak in peaks[is_clear]:  # A model ranks only ten windows, or one.
         take(peak)
-    moments = [Moment(float(span[0]), float(span[1]), highest(span)) for span in found]
-    return sorted(moments, key=lambda moment: -moment.presence)
+    return [Moment(float(span[0]), float(span[1]), highest(span)) for span in found]
 
 
 def _peaks(

@@ -43,7 +43,11 @@ def fit_prior(
         return USUAL
     if not np.isnan(val_spans).all() and config.matching.val_spans and config.train.epochs:
         log.info("The prior over windows, and the Gaussian's width, come from val's spans.")
-        return training.fit_prior(config, dataset, val, val_spans)
+        prior = training.fit_prior(config, dataset, val, val_spans)
+        if starts_from_cosine(config) and config.matching.regression:
+            # The regression on place also knows which moments start or end with their video.
+            return prior._replace(at_start=prior.at_start / 2, at_end=prior.at_end / 2)
+        return prior
 
     known = ~np.isnan(points)
     sections = long_videos.section_lengths(dataset, train)[known]

@@ -66,6 +66,11 @@ def test_only_the_best_moment_may_be_below_the_threshold():
     twice = [0, 1, 0, 0, 0, 0, 0.9, 0, 0, 0]
     assert made(twice, 1, 0.8) == ((1, 2, 1), (6, 7, 0.9))
     assert made(twice, 1, 0.95) == made(twice, 1, 1.5) == ((1, 2, 1),)
+
+
+def test_moments_go_by_presence_and_without_that_the_best_window_is_first():
+    twice = [0, 0.9, 0, 0, 0, 0, 1, 0, 0, 0]
+    assert made(twice, 1) == ((6, 7, 1), (1, 2, 0.9))
     assert made(twice, 0.5, has_presences=False) == ((1, 2, 0.5), (6, 7, 0.5))
 
 
