@@ -58,7 +58,7 @@ def trained(
 
 def position_only(weights: Params) -> Params:
     """What is left of training is where, and how long, the words say that a moment is."""
-    dropped = ("gate", "taps", "word_weight", "look_weight")
+    dropped = ("gate", "taps", "word_weight", "appearance_weight")
 
     def kept(path: tuple, array: np.ndarray) -> np.ndarray:
         return np.zeros_like(array) if any(step.key in dropped for step in path) else array

@@ -57,9 +57,10 @@ class Answer:
         if self.present is False or not self.windows:
             return tuple(Moment(start, end, presence) for start, end, _ in self.windows[:1])
         scores = np.nan_to_num(self.saliency if self.presences is None else self.presences)
+        threshold = None if self.presences is None else self.threshold
         found = (
             x._replace(presence=presence if self.presences is None else round(x.presence, 5))
-            for x in moments.find(np.array(self.windows), scores, self.example.duration)
+            for x in moments.find(np.array(self.windows), scores, self.example.duration, threshold)
         )
         first, *others = sorted(found, key=lambda moment: -moment.presence)
         return first, *(x for x in others if self.threshold is None or x.presence >= self.threshold)

@@ -41,9 +41,14 @@ def presence(answer: Answer, moment: Moment | None = None) -> str:
     return f"{moment.presence if moment and answer.moments else answer.presence:z.3f}"
 
 
-def score(answer: Answer) -> str:
-    """Empty where the thing is probably not there, as the score takes it to be."""
-    return "" if answer.present is False or not answer.windows else f"{answer.windows[0][2]:z.2f}"
+def score(answer: Answer, moment: Moment | None = None) -> str:
+    """That of the window which is `moment`, or the first moment; empty where it is no window.
+
+    It is empty too where the thing is probably not there, as a score takes it to be.
+    """
+    spans = [each[:2] for each in ([moment] if moment else moments_of(answer)[:1])]
+    scores = [window[2] for window in answer.windows if window[:2] in spans]
+    return f"{scores[0]:z.2f}" if scores and answer.present is not False else ""
 
 
 def how_sure(answer: Answer) -> str:
@@ -57,12 +62,13 @@ def notes(answers: Sequence[Answer]) -> list[str]:
     if any(answer.present is not None for answer in answers):
         level = f"of {min(thresholds):z.3f}" if len(thresholds) == 1 else "that the model sets"
         said.append(
-            f"Below a presence {level}, a thing is probably not there. That rules out only "
-            f'what is foreign to a video, so "{VERDICTS[True]}" means just: not ruled out.'
+            f"Presence is the whole video's. Below one {level}, a thing is probably not there. "
+            f'That rules out only what is foreign to a video, so "{VERDICTS[True]}" means '
+            "just: not ruled out."
         )
     if any(answer.present is None for answer in answers):
         said.append("This model cannot tell whether a thing is in a video at all.")
-    if any(map(score, answers)):
+    if any(score(answer, moment) for answer in answers for moment in moments_of(answer)):
         said.append("The score is how sure the model is of the place, if the thing is there.")
     return said
 

@@ -4,19 +4,22 @@ Ranked windows overlap, and several may lie in one long scene. So an occurrence 
 scores along the video, with a dip on each side, and it takes at most one window.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 import scipy.ndimage
 from jaxtyping import Bool, Float, Int
 
-# Heights are shares of the way from this percentile of the scores to their top in the best window.
-GROUND = 10
+# Heights go from 0, at this percentile of the scores or at a lower threshold, to 1 at their top in
+# the best window.
+BASELINE_PERCENTILE = 10
 PEAK_FROM = 0.65
 # A further peak counts if its window has this share of the best one's score,
 LEAST_SCORE = 0.5
 # or if it has this height, and lies this many deviations above the scores outside the peaks.
 CLEAR_HEIGHT, CLEAR_DEVIATIONS = 0.85, 5.0
+DEEP_DIP = 0.25  # Two such heights in the best window are clear too, if the scores fall this low.
 ROUNDING = 1e-3  # Seconds. Spans that share no more do not overlap.
 
 Seconds = Float[np.ndarray, "*n 2"]
@@ -31,7 +34,10 @@ class Moment(NamedTuple):
 
 
 def find(
-    windows: Float[np.ndarray, "ranks 3"], scores: Float[np.ndarray, "steps"], duration: float
+    windows: Float[np.ndarray, "ranks 3"],
+    scores: Float[np.ndarray, "steps"],
+    duration: float,
+    threshold: float | None = None,
 ) -> list[Moment]:
     """`scores` are of equal steps, and a moment's highest is its presence.
 
@@ -44,7 +50,11 @@ def find(
         nearest = np.abs(steps.mean(axis=1) - span.mean()).argmin()  # A span may be empty.
         return float(scores[_overlaps(span, steps)].max(initial=scores[nearest]))
 
-    runs, is_clear = _peaks(scores, highest(windows[0, :2]))
+    best, baseline = windows[0, :2], np.percentile(scores, BASELINE_PERCENTILE)
+    baseline, top = min(baseline, np.inf if threshold is None else threshold), highest(best)
+    if top - baseline <= 1e-5 * abs(top):  # Flat, but for rounding.
+        return [Moment(float(best[0]), float(best[1]), top)]
+    runs, is_clear = _peaks((scores - baseline) / (top - baseline), _overlaps(best, steps))
     peaks, is_free = edges[runs], np.ones(len(runs), bool)
     found: list[Seconds] = []
 
@@ -66,19 +76,22 @@ def find(
 
 
 def _peaks(
-    scores: Float[np.ndarray, "steps"], top: float
+    heights: Float[np.ndarray, "steps"], in_best: Bool[np.ndarray, "steps"]
 ) -> tuple[Int[np.ndarray, "peaks 2"], Bool[np.ndarray, "peaks"]]:
     """Each one's first step and the step after its last, and whether it is clear."""
-    ground = np.percentile(scores, GROUND)
-    if top - ground <= 1e-5 * abs(top):  # Flat, but for rounding.
-        return np.zeros((0, 2), int), np.zeros(0, bool)
-    heights = (scores - ground) / (top - ground)
     is_high = heights > PEAK_FROM
     runs = np.flatnonzero(np.diff(is_high, prepend=False, append=False)).reshape(-1, 2)
+    if is_high.all():
+        return runs, np.zeros(1, bool)
+    tops = np.maximum.reduceat(heights, runs[:, 0])
     is_rest = ~scipy.ndimage.binary_dilation(is_high)  # The steps beside a peak are its slopes.
     rest = heights[is_rest if is_rest.any() else ~is_high]
-    least = max(CLEAR_HEIGHT, rest.mean() + CLEAR_DEVIATIONS * rest.std())
-    return runs, np.maximum.reduceat(heights, runs[:, 0]) >= least
+    is_clear = tops >= max(CLEAR_HEIGHT, rest.mean() + CLEAR_DEVIATIONS * rest.std())
+    is_inside = np.logical_or.reduceat(in_best & is_high, runs[:, 0])
+    for one, other in itertools.pairwise(np.flatnonzero(is_inside & (tops >= CLEAR_HEIGHT))):
+        if heights[runs[one, 1] : runs[other, 0]].min() < DEEP_DIP:
+            is_clear[[one, other]] = True
+    return runs, is_clear
 
 
 def _overlaps(span: Seconds, others: Seconds) -> Bool[np.ndarray, "n"]:

@@ -65,10 +65,11 @@ class Found(NamedTuple):
     video: Path | None
 
     def line(self, qid: int, clips: Sequence[Path] = ()) -> str:
-        """In the prediction format. `clips` are those of its moments."""
+        """In the prediction format. `clips` are its moments', and `clip` is the best window's."""
         paths: dict[str, object] = {"video": str(self.video)} if self.video else {}
         if clips:
-            paths["clip"] = str(clips[0])
+            of_span = {x[:2]: clip for x, clip in zip(moments_of(self.answer), clips, strict=False)}
+            paths["clip"] = str(of_span.get(self.answer.windows[0][:2], clips[0]))
         if clips[1:]:
             paths["clips"] = list(map(str, clips))
         example = dataclasses.replace(self.answer.example, qid=qid)

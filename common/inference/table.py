@@ -58,14 +58,7 @@ def _rows(rank: int, answer: Answer) -> Iterator[Sequence[str]]:
         display.score(answer),
     )
     for moment in others:
-        yield (
-            "",
-            "",
-            display.times(moment, video.duration),
-            display.presence(answer, moment),
-            "",
-            "",
-        )
+        yield "", "", display.times(moment, video.duration), "", "", display.score(answer, moment)
 
 
 def _as_text(text: str) -> str:

@@ -17,17 +17,17 @@ WAVES = 8  # The cosines over the video's length that a sentence's usual place i
 class Adaptation(NamedTuple):
     """Centring and whitening, and two affine maps of the sentence, with biases in their last rows.
 
-    Whitening takes `shrink` of a vector's part along each of `directions`. `look` gives what a
-    sentence's moment looks like, which counts `look_weight` beside the sentence itself. `place`
-    gives the heights of `waves`.
+    Whitening takes `shrink` of a vector's part along each of `directions`. `appearance` gives what
+    a sentence's moment looks like, which counts `appearance_weight` beside the sentence itself.
+    `place` gives the heights of `waves`.
     """
 
     mean_sentence: Float[Array, "dim"]
     mean_clip: Float[Array, "dim"]
     directions: Float[Array, "dim directions"]
     shrink: Float[Array, "directions"]
-    look: Float[Array, "dim+1 dim"]
-    look_weight: Float[Array, ""]
+    appearance: Float[Array, "dim+1 dim"]
+    appearance_weight: Float[Array, ""]
     place: Float[Array, "dim+1 waves"]
 
     def clips(self, clips: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
@@ -36,8 +36,8 @@ class Adaptation(NamedTuple):
     def sentences(self, sentences: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
         return unit(self.whitened(unit(sentences) - self.mean_sentence))
 
-    def with_look(self, whitened: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
-        return unit(whitened + self.look_weight * unit(affine(whitened, self.look)))
+    def with_appearance(self, whitened: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
+        return unit(whitened + self.appearance_weight * unit(affine(whitened, self.appearance)))
 
     def places(self, whitened: Float[Array, "*n dim"], count: int) -> Float[Array, "*n count"]:
         """What each clip gains by its place, in deviations of the sentence's cosines."""

@@ -4,13 +4,15 @@ Two ridge regressions go from a sentence to what its moment looks like, and to w
 is. Their target is the sentence's label or, without one, the cosine's own answer (self-training).
 """
 
+import collections
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.special
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from common import spans
 from common.data.text.embeddings import sentence_vectors
@@ -28,7 +30,7 @@ DIRECTIONS = 32  # Whitening shrinks only those in which the clips vary most.
 VARIANCE_FLOOR = 20.0  # In mean variances. A direction with far less is left as it is.
 COVARIANCE_CLIPS = 16  # Of each video.
 SIGMA = 0.25  # Of the Gaussian around a point, as a share of a usual moment.
-LOOK_RIDGE = 30.0
+APPEARANCE_RIDGE = 30.0
 PLACE_RIDGE = 3.0  # For the longest wave. It grows with the square of the frequency.
 # The regressions count in full where a usual moment is this share of its video, and less below.
 FULL_WIDTH = 0.25
@@ -45,12 +47,17 @@ class Video(NamedTuple):
     sentences: Float[np.ndarray, "sentences dim"]
 
 
-def training_videos(dataset: Dataset) -> Iterator[Video]:
-    """One at a time, as their features may be on the disk."""
+def training_videos(
+    dataset: Dataset, has_label: Bool[np.ndarray, "examples"] | None = None
+) -> Iterator[Video]:
+    """One at a time, as their features may be on the disk. Labelled ones are sampled apart."""
     train = dataset.splits["train"]
     order = np.argsort(train.video, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(train.video[order])) + 1)
-    for rows in groups[:: math.ceil(len(groups) / MOST_VIDEOS)]:
+    kinds = collections.defaultdict(list)
+    for rows in np.split(order, np.flatnonzero(np.diff(train.video[order])) + 1):
+        kinds[has_label is not None and has_label[rows].any()].append(rows)
+    samples = (kind[:: math.ceil(len(kind) / MOST_VIDEOS)] for kind in kinds.values())
+    for rows in itertools.chain(*samples):
         number = int(train.video[rows[0]])
         sentences = sentence_vectors(train.tokens[rows], dataset.lexicon)
         yield Video(number, rows, unit(np.asarray(dataset.clips[number])), unit(sentences))
@@ -88,7 +95,7 @@ def regressions(
     """
     seconds, count = durations(dataset.splits["train"].examples), dataset.clips.shape[1]
     found, samples = [], []
-    for video in training_videos(dataset):
+    for video in training_videos(dataset, ~np.isnan(targets[:, 0])):
         if video.number not in dataset.long_videos:
             clips, sentences = start.clips(video.clips), start.sentences(video.sentences)
             own, given = seconds[video.rows], targets[video.rows]
@@ -98,9 +105,9 @@ def regressions(
             samples.append(_sample(clips))
             found.append((sentences, both @ clips, both @ waves(count).T, own))
     if not found:
-        none = {name: getattr(start, name) for name in ("look", "look_weight", "place")}
+        none = {name: getattr(start, name) for name in ("appearance", "appearance_weight", "place")}
         return none, none
-    sentences, looks, heights, seconds = map(np.concatenate, zip(*found, strict=True))
+    sentences, appearances, heights, seconds = map(np.concatenate, zip(*found, strict=True))
     weight *= trust(len(sentences)) * min(np.median(USUAL.mean_width(seconds)) / FULL_WIDTH, 1)
     ridge, clips = _ridge_from(sentences), np.concatenate(samples)
     covariance = clips.T @ clips
@@ -108,15 +115,22 @@ def regressions(
     def spread(vectors: Float[np.ndarray, "n dim"]) -> float:
         return np.sqrt(np.vecdot(vectors @ covariance, vectors).mean() + LEAST_VARIANCE)
 
-    def fit(kind: int) -> Regressions:
-        look = ridge(looks[:, kind], LOOK_RIDGE)
-        place = ridge(heights[:, kind], PLACE_RIDGE * np.arange(1, WAVES + 1) ** 2)
-        # A look lies where clips vary more, so at the same length it would outweigh its sentence.
-        ratio = spread(sentences) / spread(unit(affine(sentences, look)))
-        fitted = {"look": look, "look_weight": weight * ratio, "place": 2 * weight * place}
+    def fit(
+        appearances: Float[np.ndarray, "n dim"], heights: Float[np.ndarray, "n waves"]
+    ) -> Regressions:
+        appearance = ridge(appearances, APPEARANCE_RIDGE)
+        place = ridge(heights, PLACE_RIDGE * np.arange(1, WAVES + 1) ** 2)
+        # Clips vary more along an appearance, so at the same length it would outweigh the sentence.
+        ratio = spread(sentences) / spread(unit(affine(sentences, appearance)))
+        fitted = {
+            "appearance": appearance,
+            "appearance_weight": weight * ratio,
+            "place": 2 * weight * place,
+        }
         return {name: np.asarray(x, np.float32) for name, x in fitted.items()}
 
-    return fit(0), fit(1)
+    guessed_fit, labelled_fit = map(fit, appearances.swapaxes(0, 1), heights.swapaxes(0, 1))
+    return guessed_fit, labelled_fit
 
 
 def _sample(clips: Float[np.ndarray, "clips dim"]) -> Float[np.ndarray, "_ dim"]:

@@ -16,7 +16,7 @@ from common.data.annotations import paragraphs
 from common.data.features.resampling import resample
 from common.data.types import Dataset, Split
 from common.matcher import decoding, features
-from common.matcher.model import Cosines, Matched, Matcher
+from common.matcher.model import Matched, Matcher
 from common.matcher.prior import Prior, long_window_clips
 from common.nn.weights import FIXED, Params, apply
 from common.scoring.predictions import Located
@@ -193,11 +193,20 @@ def _section_scores(
 ) -> tuple[Array, ...]:
     """A sentence's usual place in a video says nothing here, but its match with a section does."""
     inputs = look_up(tables, rows)
-    matched: Matched = apply(model, params, inputs)
+    matched: Matched = apply(model, _without_places(params), inputs)
     whole = matched._replace(clips=matched.clips + matched.video[:, None]).learned(hyper["tau"])
-    cosine = matched.cosine or Cosines(jnp.zeros_like(whole), jnp.ones_like(whole[..., :1]))
+    cosine = matched.cosine or (jnp.zeros_like(whole), jnp.ones_like(whole[..., :1]))
     change = features.change_points(features.centred(inputs.clips))
-    return whole, cosine.values, cosine.spread, matched.log_length_ratio, change
+    return whole, *cosine, matched.log_length_ratio, change
+
+
+def _without_places(params: Params) -> Params:
+    """The regressions on place are part of the cosine's values, so they are set to 0."""
+
+    def kept(path: tuple, array: Array) -> Array:
+        return jnp.zeros_like(array) if path[-1].key == "place" else array
+
+    return {**params, FIXED: jax.tree.map_with_path(kept, params[FIXED])}
 
 
 def _by_video(split: Split) -> list[list[int]]:

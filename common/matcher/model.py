@@ -29,16 +29,10 @@ LEAST_VARIANCE = 1e-8  # Of a sentence's cosines with a video's clips, which may
 
 
 class Cosines(NamedTuple):
-    """`spread` is the deviation of a sentence's cosines over the clips, and `place` is in those."""
+    """`spread` is the deviation of a sentence's cosines over the clips."""
 
     values: Float[Array, "batch sentences clips"]
     spread: Float[Array, "batch sentences 1"]
-    place: Float[Array, "batch sentences clips"] | None = None
-
-    @property
-    def scores(self) -> Float[Array, "batch sentences clips"]:
-        scaled = self.values / self.spread
-        return scaled if self.place is None else scaled + self.place
 
 
 class Cosine(nn.Module):
@@ -65,7 +59,7 @@ class Cosine(nn.Module):
             with jax.default_matmul_precision("highest"):
                 clips, sentence = adapted.clips(clips), adapted.sentences(sentence)
                 place = adapted.places(sentence, clips.shape[1])
-                sentence = adapted.with_look(sentence)
+                sentence = adapted.with_appearance(sentence)
         cosine = jnp.matmul(sentence, clips.mT, precision="highest")
 
         mean, count = cosine.mean(axis=-1, keepdims=True), cosine.shape[-1]
@@ -73,7 +67,8 @@ class Cosine(nn.Module):
         padded = jnp.pad(cosine - mean, ((0, 0), (0, 0), (REACH, REACH)))
         around = sum(tap * padded[..., n : n + count] for n, tap in enumerate(taps))
         spread = jnp.sqrt(cosine.var(axis=-1, keepdims=True) + LEAST_VARIANCE)
-        return Cosines(cosine + around, spread, place)
+        values = cosine + around
+        return Cosines(values if place is None else values + spread * place, spread)
 
     def _adaptation(self) -> Adaptation | None:
         """Training moves the regressions from their fit without labels to that with them."""
@@ -109,7 +104,7 @@ class Matched(NamedTuple):
         """`scale` sharpens the whole match of a model that starts from the cosine."""
         if self.cosine is None:
             return self.learned(tau) + self.place
-        return scale * (self.learned(tau) + self.cosine.scores) + self.place
+        return scale * (self.learned(tau) + self.cosine.values / self.cosine.spread) + self.place
 
 
 class Matcher(nn.Module):

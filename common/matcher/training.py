@@ -148,8 +148,8 @@ def adapt(
 def say_how_far_labels_count(labels: int) -> None:
     share = trust(labels)
     said = (
-        f"Labelled sentences: {labels:,}. Answers go {share:.0%} of the way from the untrained "
-        "model to what they teach"
+        f"Labelled sentences: {labels:,}. Answers go about {share:.0%} of the way from the "
+        "untrained model to what they teach"
     )
     if labels >= HALF_TRUSTED:
         log.info(f"{said}.")

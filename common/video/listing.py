@@ -21,7 +21,10 @@ SUFFIXES = (
 )
 FEATURES = "features"  # The folder, within one of videos, that a search extracts them to.
 # What the commands themselves write: features, records, tasks, pages, plots and unfinished files.
-OWN_SUFFIXES = (".npy", ".json", ".journal", ".xml", ".html", ".png", ".svg", ".pdf", PARTIAL)
+OWN_SUFFIXES = (
+    *(".npy", ".json", ".journal", ".xml", PARTIAL),
+    *(".html", ".htm", ".png", ".jpg", ".jpeg", ".svg", ".pdf"),
+)
 # Names the clips that a search has saved in a folder within the one that it searched.
 SAVED_CLIPS = ".saved_clips"
 HASHED_BYTES = 2**20

@@ -89,3 +89,16 @@ def test_any_windows_and_scores_give_moments_that_do_not_overlap():
         assert found and all(0 <= x.start <= x.end <= 20 for x in found)
         wide = [x for x in found if x.end > x.start]
         assert all(a.end <= b.start + moments.ROUNDING for a, b in itertools.pairwise(wide))
+
+
+def test_a_window_over_two_peaks_is_split_only_at_a_deep_dip():
+    def found(dip):
+        scores = np.array([0.5, 0, 0.5, 1, dip, 1, 0.5, 0, 0.5, 0])
+        return [x[:2] for x in moments.find(np.array([[3.0, 6, 0.5]]), scores, 10)]
+
+    assert (found(0.1), found(0.5)) == ([(3, 4), (5, 6)], [(3, 6)])
+
+
+def test_a_ripple_far_above_the_threshold_is_one_moment():
+    ripple = 0.08 + 0.01 * np.array([0, 1, 0, 0, 0, 0, 1, 0, 0, 0])
+    assert (len(made(ripple, 0.09, 0.007)), len(made(ripple, 0.09))) == (1, 2)

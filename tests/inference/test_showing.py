@@ -73,7 +73,7 @@ def test_the_table_has_every_moment_in_columns_that_line_up():
         "öffnet 冰箱",
         "  rank  video  moment              presence  is it there?        score",
         "     1  冰箱   0:04 to 0:06           0.090  may be there         0.75",
-        "               0:00 to 0:02           0.080",
+        "               0:00 to 0:02",
         "     2  cafe\u0301   0:00:59 to 1:00:00    -0.020  probably not there",
     ]
     assert table.render([[as_released([1])]]).splitlines()[1:] == [
@@ -270,3 +270,9 @@ def test_no_message_passes_a_names_escape_sequences_to_the_terminal(capsys, mess
     with pytest.raises(SystemExit), reported():
         raise api.InputError("日本\x1b]0;title\x07.mp4")
     assert capsys.readouterr().err == "a [2J\\udcff.mp4\n  b\nerror: 日本 ]0;title .mp4\n"
+
+
+def test_a_score_and_the_lines_clip_go_with_their_own_window():
+    shown = answer(moments=TWICE[::-1])
+    assert [display.score(shown, moment) for moment in shown.moments] == ["", "0.75"]
+    assert json.loads(Found(shown, None).line(0, [Path("a"), Path("b")]))["clip"] == "b"

@@ -63,21 +63,28 @@ def test_whitening_finds_what_a_flicker_hides_and_a_few_videos_change_little(lar
     assert hits(new, clips, sentences) < 0.93 and whitened > 0.98
     assert np.vecdot(few.sentences(sentences), sentences).min() > 0.99
     off = closed_form.whitening(large, 0.0)
-    np.testing.assert_allclose(off.with_look(off.sentences(sentences)), sentences, atol=1e-6)
+    np.testing.assert_allclose(off.with_appearance(off.sentences(sentences)), sentences, atol=1e-6)
 
 
-def test_self_training_learns_the_look_and_the_place_and_labels_replace_it(large):
+def test_self_training_learns_the_appearance_and_the_place_and_labels_replace_it(large):
     start, backwards = closed_form.whitening(large), inside(large)[:, ::-1] / 4
     guessed, labelled = closed_form.regressions(start, large, backwards, 1.0)
     same = closed_form.regressions(start, large, np.full_like(backwards, np.nan), 1.0)
     for fit in same:
-        np.testing.assert_array_equal(fit["look"], guessed["look"])
+        np.testing.assert_array_equal(fit["appearance"], guessed["appearance"])
     sentences = start.sentences(large.lexicon.vectors)
     for fit, first in ((guessed, 0), (labelled, 1)):
         is_early = start._replace(**fit).places(sentences, CLIPS).argmax(axis=1) < CLIPS / 2
         assert is_early[first::2].all() and not is_early[1 - first :: 2].any()
-    looks = start._replace(**guessed).with_look(sentences)[:, 20:28]
-    np.testing.assert_array_equal(looks.argmax(1), large.lexicon.vectors[:, :8].argmax(1))
+    appearances = start._replace(**guessed).with_appearance(sentences)[:, 20:28]
+    np.testing.assert_array_equal(appearances.argmax(1), large.lexicon.vectors[:, :8].argmax(1))
+
+
+def test_a_large_sets_sample_keeps_its_few_labelled_videos(large, monkeypatch):
+    monkeypatch.setattr(closed_form, "MOST_VIDEOS", 10)
+    has_label = np.isin(large.splits["train"].video, [3, 7])
+    numbers = [video.number for video in closed_form.training_videos(large, has_label)]
+    assert len(numbers) == 12 and {3, 7} <= set(numbers)
 
 
 def test_a_threshold_keeps_to_its_share_as_often_as_it_says():
