@@ -93,10 +93,22 @@ def resumed_config(
 def for_the_data(method: Method, config: ConfigDict, dataset: Dataset) -> ConfigDict:
     """`config` with the fields that it leaves to the data, once the data is known to suit it."""
     config = overridden(config, method.recipe(config.recipe).from_data(config, dataset))
-    method.check_data(config, dataset)
+    method.check_data(_without_unread_history(method, config), dataset)
     if not config.data.own_rate:
         _warn_of_long_clips(method, config, dataset)
     return config
+
+
+def _without_unread_history(method: Method, config: ConfigDict) -> ConfigDict:
+    """A stored run keeps old values of another recipe's new fields, which no one need hear of."""
+    if not method.recipes:
+        return config
+    all_fields = {name: recipe.fields for name, recipe in method.recipes.items()}
+    now, usual = flatten(config), flatten(method.defaults_of(config.recipe))
+    unread = set(unread_fields(all_fields, config.recipe)) - flag_names(now)
+    old = {name for name, x in migrations.ADDED_FIELDS.items() if now.get(name) == x}
+    changed = {name: usual[name] for name in unread & old if usual[name] != now[name]}
+    return overridden(config, changed) if changed else config
 
 
 def _warn_of_long_clips(method: Method, config: ConfigDict, dataset: Dataset) -> None:

@@ -14,6 +14,7 @@ import pytest
 
 from common import cli, sweep
 from common.config import flatten, overridden
+from common.data.load import load_dataset
 from common.errors import InputError
 from common.fields import RESULT_NEUTRAL_FIELDS
 from common.runs import recipes, workdir
@@ -251,3 +252,15 @@ def test_a_change_that_a_program_made_in_python_is_not_taken_for_an_edit(own_run
     record = overridden(COTEL.load_config(file), {"loss.tau": 0.7}).to_dict()
     (folder / "config.json").write_text(json.dumps(record | {"format_version": 1}))
     assert recipes.resumed_config(COTEL, folder, {}, file).loss.tau == 0.7
+
+
+@pytest.mark.parametrize("release", ["25be9de", "ffbdbab"])
+def test_a_stored_run_is_not_warned_of_fields_that_it_never_set(released, release, messages):
+    stored = configs_of(released, release)["custom.py paper"]
+    given = {"recipe": "paper", "data.root": str(released / "data")}
+    config = workdir.as_begun(COTEL.load_config("configs/custom.py", given), stored)
+    dataset = load_dataset(config.data)
+    recipes.for_the_data(COTEL, config, dataset)
+    assert not config.matching.whitening and "does not read" not in messages.text
+    recipes.for_the_data(COTEL, overridden(config, {"matching.tau": 0.5}), dataset)
+    assert "does not read matching.tau\n" in messages.text
