@@ -60,11 +60,11 @@ def notes(answers: Sequence[Answer]) -> list[str]:
     """How to read the words and figures that these answers are shown with."""
     said, thresholds = [], {x.threshold for x in answers if x.threshold is not None}
     if any(answer.present is not None for answer in answers):
-        level = f"of {min(thresholds):z.3f}" if len(thresholds) == 1 else "that the model sets"
+        level = f"{min(thresholds):z.3f}" if len(thresholds) == 1 else "the model's threshold"
         said.append(
-            f"Presence is the whole video's. Below one {level}, a thing is probably not there. "
-            f'That rules out only what is foreign to a video, so "{VERDICTS[True]}" means '
-            "just: not ruled out."
+            f"An answer's presence is its highest in the video. Below {level}, a thing is probably "
+            "not there. That rules out only what is foreign to a video, so "
+            f'"{VERDICTS[True]}" means just: not ruled out.'
         )
     if any(answer.present is None for answer in answers):
         said.append("This model cannot tell whether a thing is in a video at all.")
