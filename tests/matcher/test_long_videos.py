@@ -58,9 +58,9 @@ def test_the_decoding_of_any_length_equals_that_of_fixed_clips():
 
 
 def test_the_untrained_change_points_equal_the_plain_ones():
-    clips = zero_shot._unit(shared.video(0, 128)[0])
+    clips = zero_shot.unit(shared.video(0, 128)[0])
     wanted = features.change_points(features.centred(clips[None]))[0]
-    np.testing.assert_allclose(zero_shot._changes(clips), wanted, atol=1e-4)
+    np.testing.assert_allclose(zero_shot.changes(clips), wanted, atol=1e-4)
 
 
 def test_the_order_of_any_length_equals_that_of_fixed_clips():
