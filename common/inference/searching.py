@@ -132,6 +132,7 @@ class VideoFolder:
 
     def save_clip(self, found: Found, folder: PathLike) -> Path:
         """Saves the best window with its sound, and returns the file's path."""
+        refuse_urls({"folder": folder})
         best = found._replace(answer=dataclasses.replace(found.answer, moments=()))
         return self.save_clips(best, folder)[0]
 
