@@ -68,3 +68,8 @@ def iou(a: Float[Array, "*#n 2"], b: Float[Array, "*#n 2"]) -> Float[Array, "*n"
     """Intersection over union; 0 where either span is empty or reversed."""
     shared, union = intersection_and_union(a, b)
     return shared / union.clip(1e-9)
+
+
+def waves(count: int, num_clips: int) -> Float[np.ndarray, "count clips"]:
+    """The first `count` cosines over a video's length, at the centres of its clips."""
+    return np.cos(np.pi * np.arange(1, count + 1)[:, None] * clip_centres(num_clips))

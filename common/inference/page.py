@@ -104,7 +104,7 @@ def _hit(hit: Found, scale: display.Scale, page: Path) -> dict[str, Any]:
             frames = _frames(answer, video)
         except InputError as error:
             problem = f"There are no frames. {error}"
-            log.warning(printable(f"warning: the page has no frames of {error}"))
+            log.warning(f"warning: the page has no frames of {error}")
     return {
         "answer": answer,
         "moments": list(zip(moments, frames, strict=True)),

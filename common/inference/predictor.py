@@ -212,11 +212,11 @@ class Predictor:
         if trained:
             words = trained.reader.read(texts, files)
             if trained.shares_space:
-                encoder, own_scale = trained.reader.encoder, trained.calibration
+                encoder, calibration = trained.reader.encoder, trained.calibration
                 threshold = presence.threshold(encoder) if encoder else None
                 vectors = presence.unit(querying.sentence_vectors(*words))
-                if own_scale:
-                    vectors, threshold = own_scale.sentences(vectors), own_scale.threshold
+                if calibration:
+                    vectors, threshold = calibration.sentences(vectors), calibration.threshold
                 return EncodedQueries(texts, words, vectors, threshold)
             if self.presence_from != "cosine":
                 own = trained.own_vectors
@@ -265,11 +265,12 @@ class Predictor:
         scores, answers = np.asarray(located.scores)[:, 0], answers_of(located, examples)
         summary = video.summary if summary is None else summary
         if summary is not None and queries.vectors is not None:
+            along = np.array([presence.products(summary, each) for each in queries.vectors])
+            scores = along.max(axis=1)
             answers = [
-                dataclasses.replace(answer, presences=presence.products(summary, vector))
-                for answer, vector in zip(answers, queries.vectors, strict=True)
+                dataclasses.replace(answer, presences=own)
+                for answer, own in zip(answers, along, strict=True)
             ]
-            scores = presence.of_sentences(summary, queries.vectors)
         return [
             answer.with_presence(score, queries.threshold, self.presence_from)
             for answer, score in zip(answers, scores.tolist(), strict=True)

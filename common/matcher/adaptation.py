@@ -19,7 +19,7 @@ class Adaptation(NamedTuple):
 
     Whitening takes `shrink` of a vector's part along each of `directions`. `appearance` gives what
     a sentence's moment looks like, which counts `appearance_weight` beside the sentence itself.
-    `place` gives the heights of `waves`.
+    `place` gives the heights of `spans.waves`.
     """
 
     mean_sentence: Float[Array, "dim"]
@@ -41,14 +41,10 @@ class Adaptation(NamedTuple):
 
     def places(self, whitened: Float[Array, "*n dim"], count: int) -> Float[Array, "*n count"]:
         """What each clip gains by its place, in deviations of the sentence's cosines."""
-        return affine(whitened, self.place) @ waves(count).astype(np.float32)
+        return affine(whitened, self.place) @ spans.waves(WAVES, count).astype(np.float32)
 
     def whitened(self, centred: Float[Array, "*n dim"]) -> Float[Array, "*n dim"]:
         return centred - (self.shrink * (centred @ self.directions)) @ self.directions.T
-
-
-def waves(count: int) -> Float[np.ndarray, "waves count"]:
-    return np.cos(np.pi * np.arange(1, WAVES + 1)[:, None] * spans.clip_centres(count))
 
 
 def affine(x: Float[Array, "*n dim"], matrix: Float[Array, "dim+1 out"]) -> Float[Array, "*n out"]:

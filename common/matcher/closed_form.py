@@ -18,7 +18,7 @@ from common import spans
 from common.data.text.embeddings import sentence_vectors
 from common.data.types import Dataset, durations
 from common.matcher import decoding, zero_shot
-from common.matcher.adaptation import WAVES, Adaptation, affine, unit, waves
+from common.matcher.adaptation import WAVES, Adaptation, affine, unit
 from common.matcher.config import UNTRAINED, trust
 from common.matcher.model import LEAST_VARIANCE
 from common.matcher.prior import USUAL, window_clips
@@ -94,7 +94,7 @@ def regressions(
     `targets` are distributions over the clips. Long videos are left out, as their clips are coarse.
     """
     seconds, count = durations(dataset.splits["train"].examples), dataset.clips.shape[1]
-    found, samples = [], []
+    found, samples, waves = [], [], spans.waves(WAVES, count)
     for video in training_videos(dataset, ~np.isnan(targets[:, 0])):
         if video.number not in dataset.long_videos:
             clips, sentences = start.clips(video.clips), start.sentences(video.sentences)
@@ -103,7 +103,7 @@ def regressions(
             both = np.stack([guessed, np.where(np.isnan(given), guessed, given)], axis=1)
             clips -= clips.mean(axis=0)
             samples.append(_sample(clips))
-            found.append((sentences, both @ clips, both @ waves(count).T, own))
+            found.append((sentences, both @ clips, both @ waves.T, own))
     if not found:
         none = {name: getattr(start, name) for name in ("appearance", "appearance_weight", "place")}
         return none, none

@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
+from common import spans
 from common.data.types import PADDING, UNKNOWN, Lexicon
-from common.matcher.adaptation import WAVES, Adaptation, waves
+from common.matcher.adaptation import WAVES, Adaptation
 from common.matcher.config import starts_from_cosine
 from common.matcher.features import centred
 from common.nn import layers
@@ -165,7 +166,7 @@ class Matcher(nn.Module):
         place = jnp.zeros((*sentences.shape[:2], count))
         if self.position:
             heights = nn.Dense(WAVES, kernel_init=nn.initializers.zeros, name="place")(sentences)
-            place = heights @ (waves(count) / START).astype(np.float32)
+            place = heights @ (spans.waves(WAVES, count) / START).astype(np.float32)
         stretch = nn.Dense(1, kernel_init=nn.initializers.zeros, name="stretch")(sentences)
         log_length_ratio = (stretch / START)[..., 0]
         if self.cosine is None:

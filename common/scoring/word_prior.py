@@ -114,8 +114,7 @@ def _heights(examples: Sequence[Example]) -> Float[np.ndarray, "examples waves"]
 def _density(
     heights: Float[np.ndarray, "examples waves"], num_clips: int
 ) -> Float[np.ndarray, "examples clips"]:
-    waves = np.cos(np.pi * np.arange(1, WAVES + 1)[:, None] * spans.clip_centres(num_clips))
-    density = np.maximum(1 + 2 * heights @ waves, LEAST_DENSITY)
+    density = np.maximum(1 + 2 * heights @ spans.waves(WAVES, num_clips), LEAST_DENSITY)
     return density / density.sum(axis=1, keepdims=True)
 
 
