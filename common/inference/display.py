@@ -28,9 +28,9 @@ def clock(second: float, duration: float) -> str:
 
 
 def times(moment: Moment, duration: float) -> str:
-    """Widened to whole seconds, but not past the video's own length."""
-    start = math.floor(round(moment.start, 2))
-    end = max(start + 1, min(math.ceil(round(moment.end, 2)), round(duration)))
+    """The nearest whole seconds, at least one apart. Wider ones would make neighbours overlap."""
+    start = min(round(moment.start), max(round(duration) - 1, 0))
+    end = max(start + 1, min(round(moment.end), round(duration)))
     return f"{clock(start, duration)} to {clock(end, duration)}"
 
 

@@ -74,7 +74,7 @@ def test_the_table_has_every_moment_in_columns_that_line_up():
         "  rank  video  moment              presence  is it there?        score",
         "     1  冰箱   0:04 to 0:06           0.090  may be there         0.75",
         "               0:00 to 0:02",
-        "     2  cafe\u0301   0:00:59 to 1:00:00    -0.020  probably not there",
+        "     2  cafe\u0301   0:01:00 to 0:59:59    -0.020  probably not there",
     ]
     assert table.render([[as_released([1])]]).splitlines()[1:] == [
         "  rank  video  moment        is it there?  score",
@@ -84,7 +84,13 @@ def test_the_table_has_every_moment_in_columns_that_line_up():
 
 @pytest.mark.parametrize(
     ("start", "end", "times"),
-    [(23.8, 30.2, "0:23 to 0:30"), (3.2, 3.4, "0:03 to 0:04"), (1.9999, 6.0001, "0:02 to 0:06")],
+    [
+        (3.2, 3.4, "0:03 to 0:04"),
+        (1.9999, 6.0001, "0:02 to 0:06"),
+        (0, 23.6, "0:00 to 0:24"),
+        (23.8, 30.2, "0:24 to 0:30"),  # It does not seem to overlap the one before.
+        (29.9, 30.2, "0:29 to 0:30"),
+    ],
 )
 def test_times_are_whole_seconds_within_the_video(start, end, times):
     assert display.times(Moment(start, end, 0), 30.2) == times
