@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 import numpy as np
 import tqdm
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 from PIL import Image
 
 from common import spans
@@ -25,7 +25,7 @@ from common.messages import log
 from common.paths import refuse_urls
 from common.reports.escaping import printable
 from common.runtime import files
-from common.video.stills import Stills
+from common.video import stills
 
 FORMATS = (".html", ".htm")
 MOMENT_FRAMES, FRAME_SIDE = 3, 320
@@ -118,15 +118,15 @@ def _hit(hit: Found, scale: display.Scale, page: Path) -> dict[str, Any]:
 
 def _frames(answer: Answer, video: Path) -> list[list[str]]:
     """For each moment, the middle frame of each of its equal parts."""
-    stills = Stills.of_file(video, answer.example.duration, FRAME_SIDE)
+    read = stills.reader(video, answer.example.duration, FRAME_SIDE)
     shares = spans.clip_centres(MOMENT_FRAMES).tolist()
     return [
-        [_data_url(stills.at(start + share * (end - start))) for share in shares]
+        [_data_url(read(start + share * (end - start))) for share in shares]
         for start, end, _ in display.moments_of(answer)
     ]
 
 
-def _data_url(frame: UInt8[np.ndarray, "height width 3"]) -> str:
+def _data_url(frame: stills.Frame) -> str:
     Image.fromarray(frame).save(content := io.BytesIO(), "JPEG", quality=75)
     return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
 

@@ -24,7 +24,7 @@ from common.messages import log
 from common.pretrained.encoders import FrameEncoder
 from common.runtime import files
 from common.video import decoding, listing
-from common.video.stills import Stills
+from common.video.stills import Stills, reader
 
 Rows = Float[np.ndarray, "rows dim"]
 
@@ -44,7 +44,8 @@ def features_of(
         stored = (_stored_in(folder, path, extractor) for folder in _folders_above(path))
         if found := next(filter(None, stored), None) or in_cache(path, extractor):
             rows, duration = found.rows, found.source.duration
-            return rows, duration, Stills(len(rows), duration).reading(path, extractor.version)
+            read = reader(path, duration, version=extractor.version)
+            return rows, duration, Stills(len(rows), duration, read)
         stamp = file_stamp(path)
         video = decoding.Sampled.of(path, extractor.fps, extractor.version)
     duration = video.extent.duration

@@ -102,9 +102,9 @@ def counting(path, seconds, **options):
 
 def assert_stills_are_the_extracted_frames(path, first=0):
     video = Sampled.of(path, 0.13)
-    read = stills.Stills.of_file(path, video.extent.duration)
+    read = stills.reader(path, video.extent.duration)
     for number, frame in list(enumerate(video.decoded()))[first:]:
-        np.testing.assert_array_equal(read.at(video.second(number)), frame)
+        np.testing.assert_array_equal(read(video.second(number)), frame)
     return read
 
 
@@ -120,8 +120,8 @@ def assert_stills_are_the_extracted_frames(path, first=0):
 )
 def test_a_files_stills_are_the_frames_that_extraction_sees(tmp_path, name, options):
     read = assert_stills_are_the_extracted_frames(counting(tmp_path / name, 70, **options))
-    assert read.at(-1).mean() == pytest.approx(20, abs=4)
-    assert read.at(1000).mean() == pytest.approx(20 + 13 * (349 % 17), abs=4)
+    assert read(-1).mean() == pytest.approx(20, abs=4)
+    assert read(1000).mean() == pytest.approx(20 + 13 * (349 % 17), abs=4)
 
 
 def test_a_joined_files_stills_are_on_its_one_clock(tmp_path):
@@ -134,7 +134,7 @@ def test_a_late_still_is_found_by_seeking(tmp_path, monkeypatch, kind):
     monkeypatch.delattr(excerpts, "pictures")  # It reads all but MP4 from the start.
     path = counting(tmp_path / f"a.{kind}", 70)
     assert_stills_are_the_extracted_frames(path, first=7)
-    small = stills.Stills.of_file(path, 70, side=24)
-    assert small.at(60).shape == (16, 24, 3)
+    small = stills.reader(path, 70, side=24)
+    assert small(60).shape == (16, 24, 3)
     path.unlink()
-    assert f"a.{kind}" in refusal(small.at, 61)
+    assert f"a.{kind}" in refusal(small, 61)
