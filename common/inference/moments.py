@@ -19,7 +19,10 @@ PEAK_FROM = 0.65
 LEAST_SCORE = 0.5
 # or if it has this height, and lies this many deviations above the scores outside the peaks.
 CLEAR_HEIGHT, CLEAR_DEVIATIONS = 0.85, 5.0
-DEEP_DIP = 0.25  # Two such heights in the best window are clear too, if the scores fall this low.
+# Two such heights in the best window are clear too, if the scores between them fall this low.
+# Where a threshold is the baseline, every other scene has some height, so less of a fall will do.
+DEEP_DIP, DEEP_DIP_ABOVE_THRESHOLD = 0.25, 0.5
+LEAST_GAP = 1.0  # Seconds. A window that is nearer to a moment only continues it.
 ROUNDING = 1e-3  # Seconds. Spans that share no more do not overlap.
 
 Seconds = Float[np.ndarray, "*n 2"]
@@ -54,13 +57,14 @@ def find(
     baseline, top = min(baseline, np.inf if threshold is None else threshold), highest(best)
     if top - baseline <= 1e-5 * abs(top):  # Flat, but for rounding.
         return [Moment(float(best[0]), float(best[1]), top)]
-    runs, is_clear = _peaks((scores - baseline) / (top - baseline), _overlaps(best, steps))
+    dip = DEEP_DIP_ABOVE_THRESHOLD if baseline == threshold else DEEP_DIP
+    runs, is_clear = _peaks((scores - baseline) / (top - baseline), _overlaps(best, steps), dip)
     peaks, is_free = edges[runs], np.ones(len(runs), bool)
     found: list[Seconds] = []
 
-    def take(span: Seconds) -> None:
-        covered = _overlaps(span, peaks)
-        if is_free[covered].all() and not _overlaps(span, np.reshape(found, (-1, 2))).any():
+    def take(span: Seconds, gap: float = 0) -> None:
+        covered, taken = _overlaps(span, peaks), np.reshape(found, (-1, 2))
+        if is_free[covered].all() and not _overlaps(span + np.array([-gap, gap]), taken).any():
             is_free[covered] = False
             found.append(span)
 
@@ -69,14 +73,14 @@ def find(
         clear = is_clear[covered].sum()
         is_likely = not rank or (covered.any() and score >= LEAST_SCORE * windows[0, 2])
         if clear == 1 or (is_likely and not clear):
-            take(span)
+            take(span, LEAST_GAP)
     for peak in peaks[is_clear]:  # A model ranks only ten windows, or one.
         take(peak)
     return [Moment(float(span[0]), float(span[1]), highest(span)) for span in found]
 
 
 def _peaks(
-    heights: Float[np.ndarray, "steps"], in_best: Bool[np.ndarray, "steps"]
+    heights: Float[np.ndarray, "steps"], in_best: Bool[np.ndarray, "steps"], dip: float
 ) -> tuple[Int[np.ndarray, "peaks 2"], Bool[np.ndarray, "peaks"]]:
     """Each one's first step and the step after its last, and whether it is clear."""
     is_high = heights > PEAK_FROM
@@ -89,7 +93,7 @@ def _peaks(
     is_clear = tops >= max(CLEAR_HEIGHT, rest.mean() + CLEAR_DEVIATIONS * rest.std())
     is_inside = np.logical_or.reduceat(in_best & is_high, runs[:, 0])
     for one, other in itertools.pairwise(np.flatnonzero(is_inside & (tops >= CLEAR_HEIGHT))):
-        if heights[runs[one, 1] : runs[other, 0]].min() < DEEP_DIP:
+        if heights[runs[one, 1] : runs[other, 0]].min() < dip:
             is_clear[[one, other]] = True
     return runs, is_clear
 

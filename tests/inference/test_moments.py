@@ -99,6 +99,21 @@ def test_a_window_over_two_peaks_is_split_only_at_a_deep_dip():
     assert (found(0.1), found(0.5)) == ([(3, 4), (5, 6)], [(3, 6)])
 
 
+def test_an_alike_scene_between_two_occurrences_splits_their_window():
+    scores = np.array([0.02, 0.06, 0.165, 0.165, 0.08, 0.08, 0.165, 0.165, 0.09, 0.1])
+    found = moments.find(np.array([[4.0, 16, 0.5]]), scores, 20, threshold=0.007)
+    assert [x[:2] for x in found] == [(4, 8), (12, 16)]
+
+
+def test_a_window_that_touches_a_moment_is_no_further_occurrence():
+    def found(start):
+        scores = np.array([0, 1, 1, 0, 0, 0, 0.7, 0, 0, 0])
+        windows = np.array([[1.0, 4, 0.5], [start, 7, 0.4]])
+        return [x[:2] for x in moments.find(windows, scores, 10)]
+
+    assert (found(4), found(5)) == ([(1, 4)], [(1, 4), (5, 7)])
+
+
 def test_a_ripple_far_above_the_threshold_is_one_moment():
     ripple = 0.08 + 0.01 * np.array([0, 1, 0, 0, 0, 0, 1, 0, 0, 0])
     assert (len(made(ripple, 0.09, 0.007)), len(made(ripple, 0.09))) == (1, 2)
