@@ -58,7 +58,8 @@ def _rows(rank: int, answer: Answer) -> Iterator[Sequence[str]]:
         display.score(answer),
     )
     for moment in others:
-        yield "", "", display.times(moment, video.duration), "", "", display.score(answer, moment)
+        times = display.times(moment, video.duration)
+        yield "", "", times, display.presence(answer, moment), "", display.score(answer, moment)
 
 
 def _as_text(text: str) -> str:

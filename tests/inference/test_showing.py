@@ -73,7 +73,7 @@ def test_the_table_has_every_moment_in_columns_that_line_up():
         "öffnet 冰箱",
         "  rank  video  moment              presence  is it there?        score",
         "     1  冰箱   0:04 to 0:06           0.090  may be there         0.75",
-        "               0:00 to 0:02",
+        "               0:00 to 0:02           0.080",
         "     2  cafe\u0301   0:01:00 to 0:59:59    -0.020  probably not there",
     ]
     assert table.render([[as_released([1])]]).splitlines()[1:] == [
