@@ -197,6 +197,10 @@ def make_task(
         if config.train.epochs:
             say_how_far_labels_count(has_label.sum())
         if settings.whitening or settings.regression:
+            log.info(
+                "The untrained model is first fitted to the training videos and sentences, with no "
+                "labels. That alone moves some answers from those of a search with no run."
+            )
             fixed["cosine"] = adapt(config, feed.dataset, given, prior)
     return Task(
         Matching(model or make_model(config, len(feed.dataset.lexicon.words), feed.layout.devices)),

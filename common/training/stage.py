@@ -249,9 +249,10 @@ class Stage:
         untrained, best = self.progress.start_score, self.progress.best_score or 0
         if not self._val_can_choose:
             log.warning(
-                "warning: val has %d labelled sentences, too few to choose a checkpoint "
+                "warning: val has %d labelled %s, too few to choose a checkpoint "
                 "(train.min_val is %d), so the last weights are kept",
                 self._labelled_val,
+                "sentence" if self._labelled_val == 1 else "sentences",
                 self.settings.min_val,
             )
         if untrained is not None and best <= untrained:

@@ -84,6 +84,7 @@ def test_training_that_does_harm_is_named_and_undone_unless_val_is_too_small(
     assert "val has 8 labelled sentences, too few to choose" in messages.text
     assert weights(tmp_path / "last")[FIXED]["trust"] == pytest.approx(24 / 174)
     assert "Labelled sentences: 24. Answers go about 14% of the way" in messages.text
+    assert "with no labels. That alone moves some answers" in messages.text
 
 
 @pytest.mark.parametrize(
